@@ -1,0 +1,5 @@
+"""Layers that the networks share."""
+
+from ssmlab.layers.mamba import BiMamba, Mamba
+
+__all__ = ["BiMamba", "Mamba"]

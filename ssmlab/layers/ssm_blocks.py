@@ -1,0 +1,74 @@
+"""The halves of a CU-Mamba block, and the residual block that it is compared with. Maps are ``(B, H, W, C)``."""
+
+import torch.nn.functional as F
+from einops import rearrange
+from torch import Tensor, nn
+
+from ssmlab.layers.mamba import Mamba
+from ssmlab.ops.conv import Activation, depthwise_conv2d
+
+
+class DepthwiseConv(nn.Conv2d):
+    """A 3x3 depthwise convolution and its activation."""
+
+    def __init__(self, channels: int, activation: Activation = "none") -> None:
+        super().__init__(channels, channels, 3, padding=1, groups=channels)
+        self.activation = activation
+
+    def forward(self, x: Tensor) -> Tensor:
+        return depthwise_conv2d(x, self.weight.squeeze(1), self.bias, self.activation)
+
+
+def _local_context(channels: int) -> nn.Sequential:
+    """LayerNorm, a 1x1 convolution and a 3x3 depthwise one."""
+    return nn.Sequential(nn.LayerNorm(channels), nn.Linear(channels, channels), DepthwiseConv(channels))
+
+
+class SpatialSSM(nn.Module):
+    """Eq. 4, made residual: one raster scan over the pixels, from the top left to the bottom right."""
+
+    def __init__(self, channels: int, state_size: int = 16, expand: int = 2) -> None:
+        super().__init__()
+        self.context = _local_context(channels)
+        self.mamba = Mamba(channels, state_size, expand=expand)
+
+    def forward(self, x: Tensor) -> Tensor:
+        return x + self.mamba(self.context(x).flatten(1, 2)).view(x.shape)
+
+
+class ChannelSSM(nn.Module):
+    """Eq. 5, made residual: a scan over the channels, then two depthwise convolutions with LeakyReLU.
+
+    In the paper a token is a whole channel, which would tie the weights to one image size. Here the map
+    is cut into windows that share one Mamba layer, and a token is one channel of a window. When one window
+    covers the map, that is Eq. 5 exactly.
+    """
+
+    def __init__(self, channels: int, window: int = 4, state_size: int = 16, expand: int = 2) -> None:
+        super().__init__()
+        self.window = window
+        self.context = _local_context(channels)
+        self.mamba = Mamba(window * window, state_size, expand=expand)
+        self.smooth = nn.Sequential(DepthwiseConv(channels, "leaky_relu"), DepthwiseConv(channels, "leaky_relu"))
+
+    def forward(self, x: Tensor) -> Tensor:
+        (batch, height, width, _), p = x.shape, self.window
+        y = self.context(x)
+        ragged = height % p or width % p
+        if ragged:
+            y = F.pad(y, (0, 0, 0, -width % p, 0, -height % p))
+        tokens = self.mamba(rearrange(y, "b (h p) (w q) c -> (b h w) c (p q)", p=p, q=p))
+        y = rearrange(tokens, "(b h w) c (p q) -> b (h p) (w q) c", b=batch, w=y.shape[2] // p, p=p)
+        return x + self.smooth(y[:, :height, :width] if ragged else y)
+
+
+class ResidualBlock(nn.Module):
+    """Two 3x3 convolutions around a ReLU, added to the input: the baseline of Table IV."""
+
+    def __init__(self, channels: int) -> None:
+        super().__init__()
+        self.first = nn.Conv2d(channels, channels, 3, padding=1)
+        self.second = nn.Conv2d(channels, channels, 3, padding=1)
+
+    def forward(self, x: Tensor) -> Tensor:
+        return x + self.second(F.relu(self.first(x.permute(0, 3, 1, 2)))).permute(0, 2, 3, 1)

@@ -1,0 +1,1 @@
+"""Fused CPU kernels, compiled by numba for the processor that runs them."""

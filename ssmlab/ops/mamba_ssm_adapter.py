@@ -1,0 +1,54 @@
+"""Call the CUDA kernels of mamba-ssm and causal-conv1d, which take time as the last axis."""
+
+from importlib import import_module
+
+import torch
+from torch import Tensor
+
+from ssmlab.ops.scan_inputs import ScanInputs
+
+_MAX_WIDTH = 65535
+_MAX_STATE = 256
+_KERNEL_CHUNK = 2048
+
+
+def takes_scan(inputs: ScanInputs) -> bool:
+    """Whether the kernel's launch grid and its 32-bit offsets can hold this scan."""
+    (batch, length, width), size = inputs.u.shape, inputs.A.shape[1]
+    saved = batch * width * -(-length // _KERNEL_CHUNK) * size
+    return width <= _MAX_WIDTH and size <= _MAX_STATE and max(saved, batch * length * width) < 2**31
+
+
+def scan(inputs: ScanInputs, softplus: bool, reverse: bool) -> Tensor:
+    """y alone: the kernel's last state has no gradient, so a scan that wants it goes elsewhere."""
+    u, delta, A, B, C, D, z, weight, bias = inputs
+
+    def time_last(tensor: Tensor) -> Tensor:
+        tensor = tensor.to(u.dtype).movedim(1, -1)
+        return (tensor.flip(-1) if reverse else tensor).contiguous()
+
+    if weight is not None:
+        delta = delta @ weight.T.to(delta.dtype)
+    y = import_module("mamba_ssm.ops.selective_scan_interface").selective_scan_fn(
+        time_last(u),
+        time_last(delta),
+        A.float().contiguous(),
+        time_last(B),
+        time_last(C),
+        D=None if D is None else D.float().contiguous(),
+        z=None if z is None else time_last(z),
+        delta_bias=None if bias is None else bias.float().contiguous(),
+        delta_softplus=softplus,
+    )
+    return (y.flip(-1) if reverse else y).transpose(1, 2)
+
+
+def takes_convolution(x: Tensor, weight: Tensor) -> bool:
+    return 2 <= weight.shape[1] <= 4 and x.dtype != torch.float64 and 0 < x.numel() < 2**31
+
+
+def causal_conv_silu(x: Tensor, weight: Tensor, bias: Tensor | None, reverse: bool) -> Tensor:
+    # Time-last memory: the channel-last kernel needs sizes and strides that divide by 8, and caps the length.
+    x = (x.flip(1) if reverse else x).transpose(1, 2).contiguous()
+    y = import_module("causal_conv1d").causal_conv1d_fn(x, weight.contiguous(), bias, activation="silu").transpose(1, 2)
+    return y.flip(1) if reverse else y

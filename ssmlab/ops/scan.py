@@ -1,0 +1,61 @@
+"""The selective scan's two entry points: our channel-last one, and mamba-ssm's."""
+
+import torch
+from torch import Tensor
+
+from ssmlab.ops import mamba_ssm_adapter
+from ssmlab.ops.backends import run_backend, scan_backend, understudy
+from ssmlab.ops.scan_inputs import ScanInputs
+
+
+def selective_scan(inputs: ScanInputs, softplus: bool = True, reverse: bool = False) -> Tensor:
+    """Scan channel-last sequences on the device's back end. Returns ``(b, L, d)`` in the dtype of ``u``.
+
+    The state is float32 whatever the inputs are, and float64 for a float64 ``u``.
+    """
+    return _scan(inputs, softplus, reverse, keep_last=False)[0]
+
+
+def selective_scan_fn(
+    u: Tensor,
+    delta: Tensor,
+    A: Tensor,
+    B: Tensor,
+    C: Tensor,
+    D: Tensor | None = None,
+    z: Tensor | None = None,
+    delta_bias: Tensor | None = None,
+    delta_softplus: bool = False,
+    return_last_state: bool = False,
+) -> Tensor | tuple[Tensor, Tensor]:
+    """A drop-in for mamba-ssm's function of this name, for real-valued ``A``.
+
+    ``u``, ``delta``, ``z`` and the result are ``(b, d, L)``. ``A`` is ``(d, N)``; ``D`` and the bias are ``(d,)``.
+    ``B`` and ``C`` are each ``(b, N, L)``, ``(b, G, N, L)`` or ``(d, N)``. The last state is ``(b, d, N)``, and
+    unlike mamba-ssm's it has a gradient.
+
+    >>> ones = torch.ones(1, 1, 4)
+    >>> selective_scan_fn(ones, ones, torch.zeros(1, 1), ones, ones)  # with no decay, a running sum
+    tensor([[[1., 2., 3., 4.]]])
+    """
+    gate = None if z is None else z.mT
+    inputs = ScanInputs(u.mT, delta.mT, A, _channel_last(B), _channel_last(C), D, gate, None, delta_bias)
+    y, last = _scan(inputs, delta_softplus, False, return_last_state)
+    y = y.mT.contiguous()  # callers of mamba-ssm's function `view` its result
+    return (y, last) if return_last_state else y
+
+
+def _channel_last(matrix: Tensor) -> Tensor:
+    if matrix.ndim == 2:
+        return matrix[None, None]
+    return (matrix[:, None] if matrix.ndim == 3 else matrix).movedim(-1, 1)
+
+
+def _scan(inputs: ScanInputs, softplus: bool, reverse: bool, keep_last: bool) -> tuple[Tensor, Tensor]:
+    inputs.check()
+    name = scan_backend(inputs.u.device)
+    if name != "reference" and (not inputs.selective or inputs.u.dtype == torch.float64 or inputs.u.shape[0] == 0):
+        name = "chunked"
+    if name == "mamba_ssm" and (keep_last or not mamba_ssm_adapter.takes_scan(inputs)):
+        name = understudy(inputs.u.device)
+    return run_backend(name, inputs, softplus, reverse, keep_last)
