@@ -86,6 +86,7 @@ class CUMamba(nn.Module):
 
     def set_activation_checkpointing(self, enabled: bool) -> None:
         """Keep only each half-block's input, and recompute the rest in the backward pass."""
+        self.recomputes = enabled
         for module in self.modules():
             if isinstance(module, _Level):
                 module.recompute = enabled

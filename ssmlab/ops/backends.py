@@ -129,7 +129,9 @@ def scan_error(name: str, device: torch.device) -> float:
     """How far a back end lies from the reference on a small seeded scan."""
 
     def through(backend: str) -> Callable[..., Tensor]:
-        def run(u: Tensor, delta: Tensor, A: Tensor, B: Tensor, C: Tensor, D: Tensor, z: Tensor, bias: Tensor) -> Tensor:
+        def run(
+            u: Tensor, delta: Tensor, A: Tensor, B: Tensor, C: Tensor, D: Tensor, z: Tensor, bias: Tensor
+        ) -> Tensor:
             inputs = ScanInputs(u, delta - 2, -A.exp(), B, C, D, z, None, bias)
             return run_backend(backend, inputs, softplus=True, reverse=False, keep_last=False)[0]
 
@@ -155,4 +157,6 @@ def _causal_conv1d_works(device: torch.device) -> bool:
         return mamba_ssm_adapter.causal_conv_silu(x, weight, bias, reverse=False)
 
     shapes = [(2, 70, 8), (8, 4), (8,)]
-    return bool(find_spec("causal_conv1d")) and not _trial("causal-conv1d", lambda: _error(tried, exact, shapes, device))
+    return bool(find_spec("causal_conv1d")) and not _trial(
+        "causal-conv1d", lambda: _error(tried, exact, shapes, device)
+    )

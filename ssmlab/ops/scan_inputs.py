@@ -56,11 +56,16 @@ class ScanInputs(NamedTuple):
             if tensor is None:
                 continue
             if not tensor.is_floating_point() or tensor.device != self.u.device:
-                raise ValueError(f"{name} must be real floats on {self.u.device}, not {tensor.dtype} on {tensor.device}.")
+                raise ValueError(
+                    f"{name} must be real floats on {self.u.device}, not {tensor.dtype} on {tensor.device}."
+                )
             shape = tuple(tensor.shape)
             if name in wanted and shape != wanted[name]:
                 raise ValueError(f"{name} must have the shape {wanted[name]}, channel-last, not {shape}.")
             if name in ("B", "C") and not (
-                len(shape) == 4 and shape[:2] in ((batch, length), (1, 1)) and shape[3] == size and width % shape[2] == 0
+                len(shape) == 4
+                and shape[:2] in ((batch, length), (1, 1))
+                and shape[3] == size
+                and width % shape[2] == 0
             ):
                 raise ValueError(f"{name} must be ({batch}, {length}, G, {size}) with G dividing {width}, not {shape}.")

@@ -26,7 +26,9 @@ torch.library.define("ssmlab::scan", f"({_INPUTS}, bool keep_last, bool keep_sta
 torch.library.define("ssmlab::scan_backward", f"({_INPUTS}, Tensor states, Tensor dy, Tensor? dlast) -> Tensor[]")
 
 
-def fused_scan(inputs: ScanInputs, softplus: bool, reverse: bool, kernels: str, keep_last: bool) -> tuple[Tensor, Tensor]:
+def fused_scan(
+    inputs: ScanInputs, softplus: bool, reverse: bool, kernels: str, keep_last: bool
+) -> tuple[Tensor, Tensor]:
     """Scan with the ``"cpu"`` or ``"triton"`` kernels. Returns y and the last state, which is empty unless kept."""
     training = torch.is_grad_enabled() and any(tensor is not None and tensor.requires_grad for tensor in inputs)
     y, last, _ = torch.ops.ssmlab.scan(*inputs, softplus, reverse, kernels, keep_last, training)

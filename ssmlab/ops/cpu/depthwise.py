@@ -151,7 +151,9 @@ def depthwise_backward(job: Convolution, task: int) -> None:
                 _backward_pixel(job, task, b, y, x, window)
 
 
-def _plan(x: Tensor, taps: Tensor, bias: Tensor | None, out: Tensor | None, top: int, left: int, activation: str) -> Convolution:
+def _plan(
+    x: Tensor, taps: Tensor, bias: Tensor | None, out: Tensor | None, top: int, left: int, activation: str
+) -> Convolution:
     tasks = min(_TASKS, math.ceil(x.numel() / LANES / _VECTORS_A_TASK))
     views = view(x), view(taps), view(bias), view(out), View(), View()
     return Convolution._make((*views, *x.shape, *taps.shape[:2], top, left, _ACTIVATIONS[activation], tasks))

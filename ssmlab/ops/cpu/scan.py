@@ -93,4 +93,6 @@ def backward(
     scan_backward(job, len(room))
     dlow, dB, dC = dtokens.unflatten(0, (groups, -1)).movedim(0, 3).split((rank, size, size), -1)
     dD, dbias, dweight, dA = (share.sum(0).T for share in dparameters.split((1, 1, rank, size), 1))
-    return ScanInputs(du, dlow.sum((0, 3)) if ddelta is None else ddelta, dA, dB.sum(0), dC.sum(0), dD[:, 0], dz, dweight, dbias[:, 0])
+    return ScanInputs(
+        du, dlow.sum((0, 3)) if ddelta is None else ddelta, dA, dB.sum(0), dC.sum(0), dD[:, 0], dz, dweight, dbias[:, 0]
+    )

@@ -157,7 +157,11 @@ def _forward_block(job: Forward, block: _Block, room: Vectors) -> None:
             room[state + n] = splat(0.0)
     elif scan.states.address:
         for n in range(scan.state_size):
-            store(at(scan.states, block.sequence, block.start // CHUNK - 1, n, block.channel), room[state + n], block.lanes)
+            store(
+                at(scan.states, block.sequence, block.start // CHUNK - 1, n, block.channel),
+                room[state + n],
+                block.lanes,
+            )
 
     B, C = at(scan.B, block.sequence, block.start, block.group), at(scan.C, block.sequence, block.start, block.group)
     B_step, B_state, C_step, C_state = scan.B.stride1, scan.B.stride3, scan.C.stride1, scan.C.stride3
@@ -195,7 +199,9 @@ def scan_forward(job: Forward, task: int) -> None:
     for sequence in range(begin, end):
         for start in range(0, scan.length, CHUNK):
             for channel in range(first, last, LANES):
-                block = _Block(sequence, start, min(CHUNK, scan.length - start), group, channel, min(LANES, last - channel))
+                block = _Block(
+                    sequence, start, min(CHUNK, scan.length - start), group, channel, min(LANES, last - channel)
+                )
                 _forward_block(job, block, as_vectors(at(scan.room, task, (channel - first) // LANES)))
 
 

@@ -1,0 +1,41 @@
+PYTHON ?= python3
+VENV ?= .venv
+BIN := $(VENV)/bin
+INSTALLED := $(VENV)/.installed
+
+.PHONY: help install demo demo-registration test test-gpu lint format bench
+
+help: ## List the targets
+	@grep -E '^[a-z-]+:.*## ' Makefile | sed -E 's/:.*## /\t/' | expand -t 20
+
+$(INSTALLED): pyproject.toml constraints.txt
+	$(PYTHON) -m venv $(VENV)
+	$(BIN)/python -m pip install --quiet --constraint constraints.txt --editable '.[dev]'
+	touch $@
+
+install: $(INSTALLED) ## Make the venv and install the tested versions
+
+demo: install ## Train a small denoiser on bundled photos
+	$(BIN)/python -m ssmlab.run experiment=demo_denoise
+
+demo-registration: install ## Train both registration stages on synthetic plants
+	$(BIN)/python -m ssmlab.run experiment=demo_register
+
+test: install ## Run the tests; they need no GPU, network or data
+	$(BIN)/python -m pytest -q -m 'not gpu'
+
+test-gpu: install ## Run the tests that need a CUDA device
+	$(BIN)/python -m pytest -q -m gpu
+
+lint: install ## Check style, types and the import layers
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+format: install ## Format the code
+	$(BIN)/ruff format .
+	$(BIN)/ruff check --fix .
+
+bench: install ## Check the kernels, then time them beside each installed peer
+	$(BIN)/python -m experiments.benchmarks.speed

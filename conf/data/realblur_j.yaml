@@ -1,0 +1,5 @@
+defaults:
+  - /shared/restoration_data@_here_
+
+_target_: ssmlab.data.realblur.RealBlur
+variant: J

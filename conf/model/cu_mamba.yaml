@@ -1,0 +1,14 @@
+# @package _global_
+# The paper's size.
+defaults:
+  - /task: restoration
+
+model:
+  _target_: ssmlab.models.CUMamba
+  channels: ${oc.select:data.channels,3}
+  width: 32
+  depths: [2, 4, 6, 28]
+  block: both # Table IV's rows: residual, spatial, channel, both
+  window: 4
+  state_size: 16
+  expand: 2

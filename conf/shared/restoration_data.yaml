@@ -1,0 +1,14 @@
+# What every restoration data set takes. ssmlab.data.restoration.RestorationData explains each key.
+root: null
+batch_size: 8
+crop: 128
+channels: 3
+shuffle_channels: false
+protocol: null
+split_seed: 0
+val_share: 0.05
+test_share: 0.1
+val_images: 64
+val_crop: 512
+workers: null
+cache_dir: null

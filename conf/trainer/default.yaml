@@ -1,0 +1,17 @@
+# Lengths and intervals count optimiser steps.
+_target_: ssmlab.runtime.trainer.TrainerSettings
+max_steps: 10000 # for each stage
+val_check_interval: 1000 # there is always a validation after the last step too
+log_every_n_steps: 50
+checkpoint_every_n_steps: null # last.ckpt is saved at each validation, this often,
+checkpoint_minutes: 2 # and after this long
+precision: 32-true # or bf16-mixed, 16-mixed
+gradient_clip_val: null # the largest norm of the whole gradient
+ema_decay: null # e.g. 0.999: validate, test and keep a moving average of the weights
+micro_batch: null # samples that go through a device at once; by default as many as fit
+activation_checkpointing: false
+deterministic: false # a CPU always is
+accelerator: auto
+devices: 1
+num_nodes: 1
+find_unused_parameters: false # DDP needs it for a network of your own that leaves some parameters unused

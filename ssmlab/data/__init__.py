@@ -1,0 +1,5 @@
+"""Data sets, as LightningDataModules."""
+
+import os
+
+os.environ.setdefault("NO_ALBUMENTATIONS_UPDATE", "1")  # importing albumentations would otherwise ask the network

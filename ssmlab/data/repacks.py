@@ -1,0 +1,95 @@
+"""The layouts into which Restormer, MPRNet, Uformer and NAFNet re-pack the benchmarks: two sibling folders a split."""
+
+import re
+from collections import defaultdict
+from collections.abc import Callable, Sequence
+from pathlib import Path
+
+from ssmlab.data.restoration import Pair
+from ssmlab.data.sources import ImageFile, Source, lmdb_images
+from ssmlab.errors import UserError
+from ssmlab.io.files import is_image, some
+from ssmlab.io.pairing import name_in, pair_up
+
+FolderNames = Sequence[tuple[str, str]]
+
+# A re-pack may hold the same images several ways. The first of these that it has is read.
+_PLAIN = [
+    ("input_crops", "target_crops"),
+    ("input_crops", "gt_crops"),
+    ("blur_crops", "sharp_crops"),
+    ("input", "target"),
+    ("input", "groundtruth"),
+]
+REPACK_FOLDERS = [(degraded + end, clean + end) for degraded, clean in _PLAIN for end in ("", ".lmdb")]
+_BENCHMARKS = ("sidd", "dnd", "gopro", "hide", "realblurj", "realblurr")
+
+
+def own_files(files: Sequence[Path], root: Path, benchmark: str) -> list[Path]:
+    """The files that are not in a folder named for another benchmark, as one re-pack often holds several."""
+
+    def is_ours(folder: Path) -> bool:
+        words = (re.sub(r"[^a-z]", "", part.lower()) for part in reversed(folder.relative_to(root).parts))
+        return next((name for word in words for name in _BENCHMARKS if word.startswith(name)), benchmark) == benchmark
+
+    ours = set(filter(is_ours, {path.parent for path in files}))
+    return [path for path in files if path.parent in ours]
+
+
+def split_of(folder: Path, root: Path) -> str | None:
+    """The split that a folder's path names. The root may itself be ``test`` or ``test/<set>``."""
+    for part in reversed((*root.resolve().parts[-2:], *folder.relative_to(root).parts)):
+        if match := re.fullmatch(
+            r"(train|val|test)(ing|id|idation)?([-_ ](mini|small|set|data|crops|patches))?", part.lower()
+        ):
+            return match[1]
+    return None
+
+
+def find_folder_pairs(
+    files: Sequence[Path], root: Path, names: FolderNames = REPACK_FOLDERS
+) -> dict[str | None, tuple[Path, Path]]:
+    """The folders of degraded and of clean images for each split; under ``None`` if the path names no split."""
+    children: dict[Path, dict[str, Path]] = defaultdict(dict)
+    for folder in {path.parent for path in files}:
+        for inner in (folder, *folder.parents)[: len(folder.relative_to(root).parts)]:
+            children[inner.parent][inner.name.lower()] = inner
+    found: dict[str | None, tuple[Path, Path]] = {}
+    for parent, inside in sorted(children.items()):
+        both = next(((inside[a], inside[b]) for a, b in names if a in inside and b in inside), None)
+        split = split_of(parent, root)
+        if both is None:
+            if split and (alone := [inside[a] for a, _ in names if a in inside]):
+                raise UserError(f"{some(alone)} has no folder of targets beside it. Unpack the rest of the download.")
+        elif found.setdefault(split, both) != both:
+            raise UserError(
+                f"{found[split][0]} and {both[0]} could both be the data. Give a data.root that holds only one."
+            )
+    return found
+
+
+def folder_pairs(folders: tuple[Path, Path], files: Sequence[Path], scene_of: Callable[[str], str]) -> list[Pair]:
+    def images(folder: Path) -> list[tuple[str, Source]]:
+        if folder.suffix.lower() == ".lmdb":
+            return lmdb_images(folder)
+        return [
+            (name_in(folder, path), ImageFile(path)) for path in files if is_image(path) and path.is_relative_to(folder)
+        ]
+
+    return [Pair(name, scene_of(name), a, b) for name, a, b in pair_up(images(folders[0]), images(folders[1]))]
+
+
+def repacked_splits(
+    files: Sequence[Path],
+    root: Path,
+    scene_of: Callable[[str], str],
+    training: bool,
+    test_is: Sequence[str] = ("test",),
+) -> dict[str, list[Pair]]:
+    """A re-pack's ``train`` and ``test``. Its ``val`` is never used to validate: that is cut from the test images."""
+    folders = find_folder_pairs(files, root)
+    test = next((folders[name] for name in (*test_is, None) if name in folders), None)
+    splits = {} if test is None else {"test": folder_pairs(test, files, scene_of)}
+    if "train" in folders and (training or test is None):
+        splits["train"] = folder_pairs(folders["train"], files, scene_of)
+    return splits

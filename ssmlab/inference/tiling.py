@@ -1,0 +1,63 @@
+"""Run a function over a large image in overlapping, blended tiles, holding one row of tiles at a time."""
+
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor
+
+
+@dataclass(frozen=True)
+class Tiling:
+    """Tiles of ``size`` pixels that share ``overlap`` with each neighbour. A size of 0 means the whole image.
+
+    With the defaults every tile starts at a multiple of 32, so strided layers and the Channel SSM's
+    windows fall where they would in the whole image.
+    """
+
+    size: int = 512
+    overlap: int = 64
+
+    def __post_init__(self) -> None:
+        if self.size < 0 or self.overlap < 0 or 0 < self.size < 2 * self.overlap:
+            raise ValueError(
+                f"a tile ({self.size}) must be at least twice its overlap ({self.overlap}), and neither negative"
+            )
+
+    def spans(self, length: int) -> list[slice]:
+        if not self.size or length <= self.size:
+            return [slice(0, length)]
+        starts = range(0, length - self.overlap, self.size - self.overlap)
+        return [slice(start, min(start + self.size, length)) for start in starts]
+
+    def count(self, height: int, width: int) -> int:
+        return len(self.spans(height)) * len(self.spans(width))
+
+    def _weights(self, span: slice, length: int) -> Tensor:
+        """Neighbours' weights sum to 1. The outer quarter of an overlap, where a tile lacks context, has none."""
+        rise = ((torch.arange(self.overlap) + 0.5) / max(1, self.overlap) * 2 - 0.5).clamp(0, 1)
+        weights = torch.ones(span.stop - span.start)
+        if span.start > 0:
+            weights[: self.overlap] *= rise
+        if span.stop < length:
+            weights[len(weights) - self.overlap :] *= 1 - rise
+        return weights
+
+    def bands(
+        self, function: Callable[[slice, slice], Tensor], height: int, width: int
+    ) -> Iterator[tuple[slice, Tensor]]:
+        """Finished bands of rows, from ``function(rows, columns)``, which returns that tile's ``(..., h, w)`` result."""
+        carried = None
+        for rows in self.spans(height):
+            band = None
+            for columns in self.spans(width):
+                tile = function(rows, columns)
+                band = tile.new_zeros(*tile.shape[:-1], width) if band is None else band
+                band[..., columns] += tile * self._weights(columns, width).to(tile)
+            assert band is not None
+            band *= self._weights(rows, height).to(band)[:, None]
+            if carried is not None:
+                band[..., : self.overlap, :] += carried
+            done = band.shape[-2] - (self.overlap if rows.stop < height else 0)
+            carried = band[..., done:, :]
+            yield slice(rows.start, rows.start + done), band[..., :done, :]

@@ -1,0 +1,1 @@
+"""Files: images, fields, and writing them safely."""

@@ -1,0 +1,1 @@
+"""Scores. Every function returns one value an image."""

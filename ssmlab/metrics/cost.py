@@ -1,0 +1,22 @@
+"""What a network costs."""
+
+import torch
+from torch import Tensor, nn
+from torch.utils.flop_counter import FlopCounterMode
+
+from ssmlab.ops import use_backend
+
+
+def count_parameters(network: nn.Module) -> int:
+    return sum(parameter.numel() for parameter in network.parameters())
+
+
+def multiply_accumulates(network: nn.Module, *inputs: Tensor) -> tuple[int, int]:
+    """One forward pass on the CPU: the multiply-accumulates outside the scans, and the scans' own count.
+
+    The first is what papers call FLOPs. The second is the field's 9 b L d N, with the fused step-size projection.
+    """
+    with torch.no_grad(), use_backend("cpu"), FlopCounterMode(display=False) as counter:
+        network(*inputs)
+    scans = counter.get_flop_counts().get("Global", {}).get(torch.ops.ssmlab.scan, 0)
+    return (counter.get_total_flops() - scans) // 2, scans

@@ -1,0 +1,1 @@
+"""A run's life: checking its config, its stages, resuming and tracking."""

@@ -1,0 +1,59 @@
+"""The processes of a job, which all run the same code, and of which only the first touches the run folder."""
+
+from collections.abc import Callable
+from datetime import timedelta
+from functools import cache
+from typing import Any, TypeVar
+
+import torch.distributed as distributed
+
+from ssmlab.errors import UserError
+from ssmlab.runtime.trainer import TrainerSettings
+
+Result = TypeVar("Result")
+
+
+def join_ranks(settings: TrainerSettings) -> None:
+    """Start and connect the other processes now, so that they can agree on what there is to do."""
+    strategy = settings.trainer().strategy
+    if strategy.world_size > 1 and strategy.launcher is not None:
+        strategy.launcher.launch(strategy.setup_environment)
+
+
+def count_ranks() -> int:
+    return distributed.get_world_size() if distributed.is_available() and distributed.is_initialized() else 1
+
+
+def is_first_rank() -> bool:
+    return count_ranks() == 1 or distributed.get_rank() == 0
+
+
+@cache
+def _patient_group() -> Any:
+    """The first rank may take hours, decoding a data set or waiting for another job's first stage."""
+    return distributed.new_group(backend="gloo", timeout=timedelta(days=7))
+
+
+def on_first_rank(work: Callable[[], Result]) -> Result:
+    """Do ``work`` once, while the other ranks wait. Every rank gets its result, or raises its error."""
+    if count_ranks() == 1:
+        return work()
+    group = _patient_group()
+    outcome: list[Any] = [None, None]
+    try:
+        if is_first_rank():
+            outcome[0] = work()
+    except Exception as error:
+        outcome[1] = str(error)
+        raise
+    finally:
+        distributed.broadcast_object_list(outcome, 0, group)
+    if outcome[1] is not None:
+        raise UserError(outcome[1])
+    return outcome[0]
+
+
+def leave_ranks() -> None:
+    if count_ranks() > 1:
+        _patient_group.cache_clear()
+        distributed.destroy_process_group()

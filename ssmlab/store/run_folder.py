@@ -1,0 +1,147 @@
+"""The run folder: the record of a run. docs/training.md lists its files."""
+
+import json
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any, Literal
+
+from filelock import FileLock, Timeout
+from pydantic import BaseModel, TypeAdapter
+
+from ssmlab.errors import UserError
+from ssmlab.io.files import csv_text, remove_partial_files, write_error, write_file
+from ssmlab.store.model import MODEL_FILE
+from ssmlab.store.versions import VERSIONS, check_version
+
+RECORD_FILE = "run.json"
+
+
+class Sample(BaseModel):
+    """A pictured test image: ``samples/<index>.png``, and its panels one by one as ``samples/<index>/<n>.png``."""
+
+    index: int
+    name: str
+    kind: Literal["best", "worst", "sample"]
+    captions: list[str]
+
+
+class Record(BaseModel):
+    """``run.json``."""
+
+    format: int = VERSIONS["run"]
+    id: str  # unique to this folder's life, and kept across resumes
+    finished: bool = False
+    mode: str
+    task: str
+    name: str
+    seed: int
+    data: str
+    identity: dict[str, Any]  # everything that affects the result, by dotted key
+    variant: str  # the same for runs that differ only in their seed
+    benchmark: str  # the same for runs whose scores can be compared: one test set, scored one way
+    protocol: str = ""
+    notes: list[str] = []
+    paper: dict[str, float] = {}
+    count: int = 0  # of test images
+    parameters: int = 0
+    multiply_accumulates: int = 0
+    cost_size: int = 0  # the side of the image that they were counted on
+    best_step: int = 0
+    training_seconds: float = 0.0
+    samples: list[Sample] = []
+    starts: list[dict[str, Any]] = []  # the versions, device and scan back end of each start
+
+
+def _is_harmless(path: Path) -> bool:
+    """A lock, a first stage's folder, or the log that the job is being written to."""
+    return path.name.startswith(".") or path.name == "ag_net" or path.suffix in (".log", ".out", ".err")
+
+
+class RunFolder:
+    def __init__(self, path: Path) -> None:
+        self.path = path
+        self.model = path / MODEL_FILE
+        self.last = path / "checkpoints" / "last.ckpt"
+        self.best = path / "checkpoints" / "best.ckpt"
+        self.samples = path / "samples"
+        self.curves = path / "curves.png"
+        self._history = path / "history.jsonl"
+        self._lock = path / ".lock"
+
+    def sheet(self, sample: Sample) -> Path:
+        return self.samples / f"{sample.index:04}.png"
+
+    def panel(self, sample: Sample, number: int) -> Path:
+        return self.samples / f"{sample.index:04}" / f"{number}.png"
+
+    def has_record(self) -> bool:
+        return (self.path / RECORD_FILE).is_file()
+
+    def is_vacant(self) -> bool:
+        """Whether a new run can start here with nothing to overwrite."""
+        return not self.path.exists() or (self.path.is_dir() and all(map(_is_harmless, self.path.iterdir())))
+
+    @contextmanager
+    def lock(self, wait: bool = False) -> Iterator[None]:
+        """Be the only writer. The system drops the lock when its holder dies, however it dies."""
+        lock = FileLock(self._lock)
+        try:
+            lock.acquire(timeout=-1 if wait else 0, poll_interval=1)
+        except Timeout:
+            raise UserError(
+                f"Another process is running in {self.path}. Wait for it, or give another run_dir."
+            ) from None
+        except OSError as error:
+            raise write_error(self.path, error) from error
+        try:
+            for folder in (self.path, self.last.parent, self.samples):
+                remove_partial_files(folder)
+            yield
+        finally:
+            lock.release()
+
+    @contextmanager
+    def _reading(self, path: Path) -> Iterator[bytes]:
+        try:
+            yield path.read_bytes()
+        except (OSError, ValueError, AttributeError) as error:
+            raise UserError(f"{path} is missing, damaged or not ssmlab's. Copy the run folder again.") from error
+
+    def read_record(self) -> Record:
+        with self._reading(self.path / RECORD_FILE) as content:
+            fields = json.loads(content)
+            check_version("run", fields.get("format"), self.path / RECORD_FILE)
+            return Record.model_validate(fields)
+
+    def write_record(self, record: Record) -> None:
+        write_file(self.path / RECORD_FILE, json.dumps(record.model_dump(), indent=1) + "\n")
+
+    def read_metrics(self) -> dict[str, float]:
+        with self._reading(self.path / "metrics.json") as content:
+            return TypeAdapter(dict[str, float]).validate_json(content)
+
+    def write_metrics(self, metrics: Mapping[str, float]) -> None:
+        write_file(self.path / "metrics.json", json.dumps(metrics, indent=1) + "\n")
+
+    def write_table(self, name: str, rows: Sequence[Mapping[str, Any]]) -> None:
+        write_file(self.path / name, csv_text(rows))
+
+    def read_history(self) -> list[dict[str, float]]:
+        """What was logged, a row for each event. A last line that a kill cut short is left out."""
+        if not self._history.exists():
+            return []
+        with self._reading(self._history) as content:
+            rows = TypeAdapter(dict[str, float])
+            return [row for line in content.split(b"\n")[:-1] if "step" in (row := rows.validate_json(line))]
+
+    def append_history(self, row: Mapping[str, float]) -> None:
+        try:
+            with self._history.open("a") as file:
+                file.write(json.dumps(row) + "\n")
+        except OSError as error:
+            raise write_error(self._history, error) from error
+
+    def rewind_history(self, step: int) -> None:
+        """Forget the steps that a resumed run is about to take again."""
+        write_file(self._history, "".join(json.dumps(row) + "\n" for row in self.read_history() if row["step"] <= step))

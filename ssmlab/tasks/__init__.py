@@ -1,0 +1,1 @@
+"""One LightningModule for each task. The network and the optimiser are given to it."""
