@@ -123,15 +123,11 @@ class RunData(LightningDataModule, Generic[EntryType]):
     def check(self, entry: EntryType) -> None:
         """Refuse an entry that would fail later."""
 
-    def adapt_to(self, inputs: dict[str, Any]) -> None:
-        """Before ``discover``: take on what a trained model expects, where the data has a choice."""
-
-    def discover(self, task: str, training: bool = True, seen: Collection[str] = ()) -> None:
+    def discover(self, training: bool = True, seen: Collection[str] = ()) -> None:
         """Find, split and check the data, before a run has written anything.
 
         ``seen`` holds the marks of a trained model's own images, which are no test of it.
         """
-        self.task = task
         found = self.find_splits(training)
         self.splits = {split: found.get(split, []) for split in (("train", "val", "test") if training else ("test",))}
         if empty := [split for split, entries in self.splits.items() if not entries]:

@@ -35,7 +35,7 @@ class Photo:
 
 
 @contextmanager
-def _opened(source: Path | bytes, name: object) -> Iterator[Any]:
+def open_image(source: Path | bytes, name: object) -> Iterator[Any]:
     limit, Image.MAX_IMAGE_PIXELS = Image.MAX_IMAGE_PIXELS, None  # ours is higher
     try:
         with (
@@ -67,12 +67,12 @@ def _orientation(image: Any) -> int:
 
 def read_size(path: Path) -> tuple[int, int]:
     """The upright height and width, from the header."""
-    with _opened(path, path) as image:
+    with open_image(path, path) as image:
         return image.size if _orientation(image) in (5, 6, 7, 8) else image.size[::-1]
 
 
 def read_photo(source: Path | bytes, name: object = None) -> Photo:
-    with _opened(source, name or source) as image:
+    with open_image(source, name or source) as image:
         if image.format == "TIFF" and image.n_frames > 1:
             image.seek(1)
             if not image.tag_v2.get(ExifTags.Base.NewSubfileType, 0) & 1:  # a preview is no second page
@@ -126,17 +126,6 @@ def _deep_colour(source: Path | bytes, orientation: int) -> np.ndarray:
 
 def _swap_red_and_blue(pixels: np.ndarray) -> np.ndarray:
     return pixels[..., [2, 1, 0, 3][: pixels.shape[2]]]
-
-
-def read_labels(path: Path) -> np.ndarray:
-    """A label map as ``(H, W)`` integers. A palette gives its indices, and RGB gives one number a colour."""
-    with _opened(path, path) as image:
-        ImageOps.exif_transpose(image, in_place=True)
-        labels = np.array(image).astype(np.int64)
-    if labels.ndim == 2:
-        return labels
-    colours = labels[..., : 1 if labels.shape[2] == 2 else 3]
-    return colours[..., 0] if not np.ptp(colours, 2).any() else colours @ np.array([2**16, 2**8, 1])
 
 
 def encode_photo(photo: Photo, suffix: str = ".png") -> bytes:

@@ -1,5 +1,8 @@
 """The networks, as plain modules. Their default arguments give the papers' sizes."""
 
+from ssmlab.models.ag_net import AGNet
 from ssmlab.models.cu_mamba import CUMamba
+from ssmlab.models.mambareg import MambaReg
+from ssmlab.models.mambareg_plus import MambaRegPlus
 
-__all__ = ["CUMamba"]
+__all__ = ["AGNet", "CUMamba", "MambaReg", "MambaRegPlus"]

@@ -4,7 +4,7 @@ from pathlib import Path
 
 from ssmlab.errors import UserError
 from ssmlab.ops import scan_backend, use_backend
-from ssmlab.runtime.config import Node, checked
+from ssmlab.runtime.config import Node, checked, target_of
 from ssmlab.runtime.plan import Names, Plan, check_pairing, plan_stage
 from ssmlab.runtime.ranks import count_ranks, join_ranks, on_first_rank
 from ssmlab.runtime.screen import say
@@ -43,12 +43,17 @@ def run_job(config: Node, names: Names) -> Path:
 def _plan_teacher(config: Node, names: Names) -> Plan | StoredModel | None:
     """The first stage is an ordinary run with a folder of its own, so jobs that need the same one share it."""
     stage = config["teacher"]
-    if config["mode"] != "train" or stage is None:
+    if config["mode"] != "train" or stage is None or not config["task"].get("guidance_weight"):
         return None
     if stage["checkpoint"] is not None:
         given = read_model(stage["checkpoint"])
         given.require("disentanglement")
         return given
+    if "disentanglement" not in target_of(config["data"], "data").tasks:
+        say(
+            f"data={names.data} has no aligned pairs, so there is no first stage. teacher.checkpoint=RUN gives a trained one."
+        )
+        return None
     own = Path(config["run_dir"]) if config["run_dir"] else None
     return plan_stage(
         config

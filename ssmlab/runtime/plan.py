@@ -84,7 +84,7 @@ def _for_training(
     teacher: "Plan | StoredModel | None",
 ) -> tuple[Task, ModelCard, dict[str, Any]]:
     kind = target_of(config["task"], "task").kind
-    data.discover(kind, seen=start.card.seen if start else ())
+    data.discover(seen=start.card.seen if start else ())
     torch.manual_seed(config["seed"])
     network = _network(config)
     contents = {"data": data.fingerprint()}
@@ -146,8 +146,7 @@ def _for_testing(
     users_own = card.network not in OWN_NETWORKS and config["model"]["_target_"] == card.network
     network = model.load_into(_network(config)).eval() if users_own and '"_target_"' in card.model_dump_json() else None
     network = network or model.build(card.network if users_own else None)
-    data.adapt_to(card.inputs)
-    data.discover(card.task, training=False, seen=card.seen)
+    data.discover(training=False, seen=card.seen)
     task = pkgutil.resolve_name(_TASKS[card.task])(
         network, Optimisation(), build(config, "test"), card.inputs, data.scoring()
     )

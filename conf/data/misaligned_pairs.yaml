@@ -1,0 +1,5 @@
+defaults:
+  - aligned_pairs
+
+_target_: ssmlab.data.image_pairs.MisalignedPairs
+max_shift: 0.02

@@ -1,0 +1,13 @@
+defaults:
+  - /shared/registration_data@_here_
+
+_target_: ssmlab.data.msu_pid.MSUPID
+moving: rgb
+fixed: ir
+crop_size: 128
+train_pairs: 300
+test_pairs: 900
+paper_split: false # true: train and test on the same plants, as the paper does
+augment: false
+name_pattern: 'plant_?(?P<plant>\d+)_day_?(?P<day>\d+)_hour_?(?P<hour>\d+)'
+refine_spacing: 8

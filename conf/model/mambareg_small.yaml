@@ -1,0 +1,26 @@
+# @package _global_
+# The paper's network and losses, with small extractors and a recipe of minutes on a CPU.
+defaults:
+  - mambareg
+
+model:
+  code_channels: 8
+  blocks: 1
+  state_size: 8
+
+data:
+  size: 64
+
+optimizer:
+  lr: 1.0e-3
+
+schedule:
+  warmup_steps: 50
+
+teacher:
+  max_steps: 200
+
+trainer:
+  max_steps: 1000
+  val_check_interval: 250
+  gradient_clip_val: 1.0

@@ -1,0 +1,22 @@
+# @package _global_
+# MambaReg's loss (Eq. 8) and optimiser.
+task:
+  _target_: ssmlab.tasks.registration.Registration
+  similarity_weight: 100
+  smoothness_weight: 10
+  guidance_weight: 25 # with 0 there is no first stage
+  reconstruction_weight: 10
+  field_weight: 0 # not in the paper
+  similarity: auto # mse, mind or mutual_information
+  roi_mask: true
+
+optimizer:
+  _target_: torch.optim.Adam
+  lr: 1.0e-4
+  fused: true
+
+schedule:
+  _target_: ssmlab.tasks.schedule.Schedule
+  shape: polynomial
+  power: 0.9
+  warmup_steps: 0

@@ -1,0 +1,9 @@
+# @package _global_
+# `make demo-registration`: both stages, on synthetic plants.
+defaults:
+  - override /model: mambareg_plus
+  - override /data: synthetic_plants
+
+trainer:
+  max_steps: 800
+  val_check_interval: 200

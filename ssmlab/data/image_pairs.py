@@ -1,0 +1,168 @@
+"""Two folders of images in two modalities, paired by name: aligned ones to deform, or misaligned ones as they are."""
+
+import re
+from dataclasses import dataclass
+from functools import lru_cache
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from pydantic import NonNegativeFloat
+from torch import Tensor
+
+from ssmlab.data.base import Item, hold_out, seeded
+from ssmlab.data.deform import random_field, random_views
+from ssmlab.data.registration import RegistrationData, Side
+from ssmlab.data.restoration import Share
+from ssmlab.data.sources import ImageFile
+from ssmlab.errors import UserError
+from ssmlab.inference.register import LEAST_SIDE, resize, stretch, working_size
+from ssmlab.io.images import to_tensor, with_channels
+from ssmlab.io.pairing import pair_paths
+from ssmlab.ops.warp import invert, warp
+
+_SCORED_SIDE = 2048
+
+
+@dataclass(frozen=True)
+class ImagePair:
+    name: str
+    scene: str
+    moving: ImageFile
+    fixed: ImageFile
+
+    @property
+    def marks(self) -> list[str]:
+        return [self.moving.mark, self.fixed.mark]
+
+
+@lru_cache(maxsize=1024)
+def _shrunk(source: ImageFile, size: tuple[int, int], _mark: str) -> Tensor:
+    return _grey(source, size)
+
+
+def _grey(source: ImageFile, size: tuple[int, int]) -> Tensor:
+    """``(1, 1, H, W)``. Deeper images are stretched, as their type's range says nothing about theirs."""
+    pixels = source.read()
+    image = resize(to_tensor(with_channels(pixels, 1))[None], size)
+    return image if pixels.dtype == np.uint8 else stretch(image)
+
+
+@dataclass(kw_only=True, eq=False)
+class AlignedPairs(RegistrationData[ImagePair]):
+    """Aligned pairs, deformed by seeded fields so that the true field is known. A test pair's field never changes.
+
+    The images in one subfolder are one scene, and stay in one split.
+
+    Args:
+        moving_dir, fixed_dir: The two folders. A relative path starts at ``root``.
+        crop: Height and width of a training crop, at the working ``size``.
+        max_shift: The largest mean length of a field, as a share of the image's longer side.
+        val_share, test_share: Shares of the scenes to hold out.
+    """
+
+    moving_dir: str = "moving"
+    fixed_dir: str = "fixed"
+    size: Side = 256
+    crop: tuple[Side, Side] = (112, 176)
+    max_shift: NonNegativeFloat = 0.04
+    val_share: Share = 0.1
+    test_share: Share = 0.2
+
+    title = "The set of image pairs"
+    folder_name = "aligned_pairs"
+    layout = "{moving,fixed}/<name>.png, at least three pairs; data.moving_dir and data.fixed_dir name other folders"
+    source = "your own images"
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        self.moving = self.moving or f"like the images in {Path(self.moving_dir).name!r}"
+        self.fixed = self.fixed or f"like the images in {Path(self.fixed_dir).name!r}"
+
+    def scoring(self) -> dict[str, Any]:
+        return {"aligned": True, "max_shift": self.max_shift}
+
+    def scenes(self, names: list[str]) -> list[str]:
+        return [name.split("/")[0] for name in names]
+
+    def _folder(self, name: str) -> Path:
+        if self.below_root(name).is_dir():
+            return self.below_root(name)
+        found = {folder for path in self.files() for folder in path.parents if folder.name.lower() == name.lower()}
+        if len(found) != 1:
+            raise self.missing(f"has {len(found)} folders named {name}")
+        return found.pop()
+
+    def find_splits(self, training: bool) -> dict[str, list[ImagePair]]:
+        paired = pair_paths(self._folder(self.moving_dir), self._folder(self.fixed_dir))
+        scenes = self.scenes([name for name, _, _ in paired])
+        pairs = [ImagePair(name, scene, ImageFile(x), ImageFile(y)) for (name, x, y), scene in zip(paired, scenes)]
+        rest, test = hold_out(pairs, self.test_share, self.split_seed)
+        train, val = hold_out(rest, self.val_share, self.split_seed)
+        if "disentanglement" in self.tasks:
+            self.notes.append("synthetic deformations")
+        return {"train": train, "val": val, "test": test}
+
+    def check(self, entry: ImagePair) -> None:
+        for source in (entry.moving, entry.fixed):
+            if min(source.size()) < LEAST_SIDE:
+                raise UserError(f"{source} is under {LEAST_SIDE} pixels on a side. Remove that pair.")
+
+    def training_item(self, entry: ImagePair, random: np.random.Generator) -> Item:
+        size = working_size(entry.fixed.size(), 2 * self.size)
+        moving, fixed = (_shrunk(source, size, source.mark) for source in (entry.moving, entry.fixed))
+        return random_views(moving, fixed, (self.crop[0], self.crop[1]), self.max_shift * self.size, random)
+
+    def whole_images(self, entry: ImagePair) -> tuple[Tensor, Tensor]:
+        """Both at the fixed image's size, or at ``_SCORED_SIDE`` if that is smaller."""
+        size = working_size(entry.fixed.size(), min(_SCORED_SIDE, max(entry.fixed.size())))
+        return _grey(entry.moving, size), _grey(entry.fixed, size)
+
+    def evaluation_item(self, entry: ImagePair, split: str) -> Item:
+        aligned, fixed = self.whole_images(entry)
+        random, size = seeded("field", entry.name), (fixed.shape[2], fixed.shape[3])
+        field = random_field(size, self.max_shift * max(size) * random.uniform(0.5, 1), random)
+        moving = warp(aligned, invert(field, 30), padding="reflection")
+        return {"moving": moving[0], "fixed": fixed[0], "aligned": aligned[0], "field": field[0]}
+
+
+@dataclass(kw_only=True, eq=False)
+class MisalignedPairs(AlignedPairs):
+    """Pairs with no aligned copy. They train by MIND or mutual information, and random fields only add variety."""
+
+    max_shift: NonNegativeFloat = 0.02
+
+    tasks = ("registration",)
+    folder_name = "misaligned_pairs"
+
+    def scoring(self) -> dict[str, Any]:
+        return {"aligned": False}
+
+    def training_item(self, entry: ImagePair, random: np.random.Generator) -> Item:
+        views = super().training_item(entry, random)
+        return {"moving": views["moving"], "fixed": views["fixed"]}
+
+    def evaluation_item(self, entry: ImagePair, split: str) -> Item:
+        moving, fixed = self.whole_images(entry)
+        return {"moving": moving[0], "fixed": fixed[0]}
+
+
+@dataclass(kw_only=True, eq=False)
+class RoadScene(AlignedPairs):
+    """Visible and thermal road scenes (Xu et al., 2020)."""
+
+    title = "RoadScene"
+    folder_name = "roadscene"
+    layout = "{crop_LR_visible,cropinfrared}/FLIR_00006.jpg"
+    source = "https://github.com/hanna-xu/RoadScene"
+
+    def scenes(self, names: list[str]) -> list[str]:
+        """The pairs are frames of videos, and those within 15 numbers of each other can show one place."""
+        scenes: list[str] = []
+        last = ("", 0)
+        for name in names:
+            match = re.fullmatch(r"(.*?)(\d+)", name)
+            this = (match[1], int(match[2])) if match else (name, 0)
+            scenes.append(scenes[-1] if scenes and this[0] == last[0] and abs(this[1] - last[1]) <= 15 else name)
+            last = this
+        return scenes

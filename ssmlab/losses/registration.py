@@ -1,0 +1,35 @@
+"""The terms of MambaReg's loss, and similarities for pairs that have no aligned copy."""
+
+import torch
+from kornia.losses import mutual_information_loss_2d
+from torch import Tensor
+
+from ssmlab.ops.matching import mind
+
+_BINS = 16
+
+
+def roi_weighted_mse(warped: Tensor, aligned: Tensor, mask: Tensor | None = None) -> Tensor:
+    """Eq. 5: the mean of the plain MSE and the MSE of the masked images. With no mask, the plain MSE."""
+    error = (warped - aligned).square()
+    return error.mean() if mask is None else (error.mean() + (mask * error).mean()) / 2
+
+
+def smoothness(field: Tensor) -> Tensor:
+    """Eq. 6, as a mean, which its weight is made for: half the sum of the mean squared row and column differences."""
+    return (field.diff(dim=2).square().mean() + field.diff(dim=3).square().mean()) / 2
+
+
+def field_error(field: Tensor, true: Tensor) -> Tensor:
+    """The end-point error, rounded off at zero so that it has a gradient there."""
+    return ((field - true).square().sum(1) + 1e-2).sqrt().mean()
+
+
+def mind_distance(warped: Tensor, fixed: Tensor) -> Tensor:
+    return (mind(warped) - mind(fixed)).square().mean()
+
+
+def negative_mutual_information(warped: Tensor, fixed: Tensor) -> Tensor:
+    """In nats, from Parzen-window histograms."""
+    with torch.autocast(warped.device.type, enabled=False):
+        return mutual_information_loss_2d(warped[:, 0].float(), fixed[:, 0].float(), num_bins=_BINS).mean()

@@ -1,0 +1,61 @@
+"""Scores of a registration, and of a split into MD and MI. Each returns ``(B,)``, and is finite on a flat image."""
+
+import torch
+from torch import Tensor
+
+from ssmlab.layers.sparse_coding import Parts
+from ssmlab.ops.warp import jacobian_determinant
+
+_TINY = 1e-12
+
+
+def weighted_dice(warped: Tensor, fixed: Tensor) -> Tensor:
+    """Each label's Dice, weighted by its pixels in the fixed image: MambaReg's Eq. 9, with the 2 that it omits.
+
+    0 is the background. With no label in the fixed image, the score is 1 if the warped one has none either.
+
+    >>> weighted_dice(torch.tensor([[1, 1, 0, 2]]), torch.tensor([[1, 1, 1, 2]]))  # 3/4 * 4/5 + 1/4 * 1
+    tensor([0.8500])
+    """
+    scores = []
+    for found, true in zip(warped.flatten(1), fixed.flatten(1)):
+        labels = true[true != 0].unique()[:, None]
+        in_true, in_found = true == labels, found == labels
+        dice = 2 * (in_true & in_found).sum(1) / (in_true.sum(1) + in_found.sum(1))
+        scores.append((dice * in_true.sum(1)).sum() / in_true.sum() if len(labels) else (found == 0).all().float())
+    return torch.stack(scores)
+
+
+def mse(a: Tensor, b: Tensor) -> Tensor:
+    return (a.float() - b).square().flatten(1).mean(1)
+
+
+def _variance(x: Tensor) -> Tensor:
+    return x.float().flatten(1).var(1, correction=0)
+
+
+def ncc(a: Tensor, b: Tensor) -> Tensor:
+    """Pearson's correlation over the whole image; 0 if either is flat."""
+    a, b = (x.float().flatten(1) - x.float().flatten(1).mean(1, keepdim=True) for x in (a, b))
+    return (a * b).mean(1) / ((_variance(a) + _TINY) * (_variance(b) + _TINY)).sqrt()
+
+
+def folded_share(field: Tensor) -> Tensor:
+    """The share of pixels whose Jacobian determinant is not positive."""
+    folded = (jacobian_determinant(field) <= 0).flatten(1)
+    return folded.sum(1) / max(1, folded.shape[1])
+
+
+def end_point_error(field: Tensor, true: Tensor) -> Tensor:
+    """The mean distance between two fields' vectors, in pixels, over the whole image."""
+    return (field - true).square().sum(1).sqrt().flatten(1).mean(1)
+
+
+def disentanglement(x: Tensor, y: Tensor, parts: Parts) -> dict[str, Tensor]:
+    """For an aligned pair. A share near 0 means that nothing was split; the MIs should agree more than the images."""
+    images = {"x": x, "y": y}
+    shares = {
+        f"{name[:2]}_share_{name[-1]}": _variance(part) / _variance(images[name[-1]]).clamp(min=1e-6)
+        for name, part in parts._asdict().items()
+    }
+    return {**shares, "mi_correlation": ncc(parts.mi_x, parts.mi_y), "image_correlation": ncc(x, y)}

@@ -1,0 +1,109 @@
+"""MambaReg (Wen et al., 2024): register two modalities by what they have in common."""
+
+from typing import NamedTuple
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor, nn
+
+from ssmlab.layers.sparse_coding import Disentangler, MambaKind, Parts, pixel_mamba
+from ssmlab.ops.warp import warp
+
+
+class Analysis(NamedTuple):
+    """All that training needs from one pass."""
+
+    field: Tensor
+    earlier: tuple[Tensor, ...] = ()  # a coarse-to-fine head's estimates on the way, at full size
+    parts: Parts | None = None
+    rebuilt: tuple[Tensor, Tensor] | None = None
+
+
+class DisentangledRegistration(nn.Module):
+    """A head that predicts the field from the MI images. Without extractors it sees the images themselves."""
+
+    def __init__(self, extractors: Disentangler | None) -> None:
+        super().__init__()
+        self.extractors = extractors
+
+    def fields(self, moving: Tensor, fixed: Tensor, mi_x: Tensor, mi_y: Tensor) -> list[Tensor]:
+        """The head's estimates, the final one last."""
+        raise NotImplementedError
+
+    def set_activation_checkpointing(self, enabled: bool) -> None:
+        if self.extractors is not None:
+            self.recomputes = enabled
+            self.extractors.set_activation_checkpointing(enabled)
+
+    def forward(self, moving: Tensor, fixed: Tensor) -> Tensor:
+        """The field that warps ``moving`` onto ``fixed``. Both are ``(B, 1, H, W)``, of any one size."""
+        return self.analyse(moving, fixed, rebuild=False).field
+
+    def analyse(self, moving: Tensor, fixed: Tensor, rebuild: bool = True) -> Analysis:
+        """The paper's text warps R_x to rebuild the fixed image. R_y is the one in its modality, and InMIR's choice."""
+        parts = None if self.extractors is None else self.extractors.split(moving, fixed)
+        *earlier, field = self.fields(moving, fixed, *((moving, fixed) if parts is None else (parts.mi_x, parts.mi_y)))
+        if parts is None or self.extractors is None or not rebuild:
+            return Analysis(field, tuple(earlier), parts)
+        r_x, r_y = self.extractors.mife(parts.mi_x).split(1, 1)
+        return Analysis(field, tuple(earlier), parts, (parts.md_x + r_x, parts.md_y + warp(r_y, field)))
+
+
+def leaky_conv(inputs: int, outputs: int, stride: int = 1, dilation: int = 1) -> nn.Sequential:
+    """3x3, or 4x4 to halve the size, and LeakyReLU."""
+    return nn.Sequential(
+        nn.Conv2d(inputs, outputs, 2 + stride, stride, dilation, dilation), nn.LeakyReLU(0.2, inplace=True)
+    )
+
+
+def pad_to(x: Tensor, multiple: int) -> Tensor:
+    padded = F.pad(x, (0, -x.shape[3] % multiple, 0, -x.shape[2] % multiple), mode="replicate")
+    return padded.contiguous(memory_format=torch.channels_last)
+
+
+class MambaReg(DisentangledRegistration):
+    """The paper's network. Its head, M3RM, is VoxelMorph's U-Net with a Mamba layer on the last encoder level.
+
+    Args:
+        code_channels: Channels of the sparse codes.
+        blocks: MLCSC blocks in each extractor.
+        mdfe_mamba, mife_mamba, head_mamba: The Mamba layers of Table 2: two-way, one-way or none.
+        state_size: Size N of the scans' states.
+
+    >>> MambaReg(code_channels=4, blocks=1)(torch.rand(1, 1, 9, 20), torch.rand(1, 1, 9, 20)).shape
+    torch.Size([1, 2, 9, 20])
+    """
+
+    def __init__(
+        self,
+        code_channels: int = 64,
+        blocks: int = 4,
+        mdfe_mamba: MambaKind = "bi",
+        mife_mamba: MambaKind = "bi",
+        head_mamba: MambaKind = "bi",
+        state_size: int = 16,
+    ) -> None:
+        super().__init__(Disentangler(1, code_channels, blocks, mdfe_mamba, mife_mamba, state_size))
+        self.encoder = nn.ModuleList(leaky_conv(a, b, stride=2) for a, b in ((2, 16), (16, 32), (32, 32), (32, 32)))
+        self.context = pixel_mamba(32, head_mamba, state_size)
+        self.decoder = nn.ModuleList(
+            [
+                leaky_conv(32, 32),
+                leaky_conv(64, 32),
+                leaky_conv(64, 32),
+                nn.Sequential(leaky_conv(48, 32), leaky_conv(32, 32)),
+            ]
+        )
+        self.finish = nn.Sequential(leaky_conv(34, 16), leaky_conv(16, 16))
+        self.to_field = nn.Conv2d(16, 2, 3, padding=1)
+        nn.init.normal_(self.to_field.weight, std=1e-5)
+        self.to_field.bias = nn.Parameter(torch.zeros(2))
+
+    def fields(self, moving: Tensor, fixed: Tensor, mi_x: Tensor, mi_y: Tensor) -> list[Tensor]:
+        skips = [pad_to(torch.cat([mi_x, mi_y], 1), 2 ** len(self.encoder))]
+        for level in self.encoder:
+            skips.append(level(skips[-1]))
+        x = self.context(skips.pop())
+        for level in self.decoder:
+            x = torch.cat([F.interpolate(level(x), scale_factor=2.0), skips.pop()], 1)
+        return [self.to_field(self.finish(x))[..., : fixed.shape[2], : fixed.shape[3]].to(fixed.dtype)]

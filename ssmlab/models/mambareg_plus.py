@@ -1,0 +1,122 @@
+"""MambaReg's extractors under a coarse-to-fine head. This network is ours, and is in neither paper."""
+
+import copy
+from collections.abc import Sequence
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor, nn
+
+from ssmlab.layers.sparse_coding import Disentangler, MambaKind, pixel_mamba
+from ssmlab.models.mambareg import DisentangledRegistration, leaky_conv, pad_to
+from ssmlab.ops.matching import MIND_CHANNELS, box_mean, local_correlation, mind
+from ssmlab.ops.warp import integrate, pixel_grid, resize_field, warp
+
+_RADIUS = 3
+_SHIFTS = 2 * _RADIUS + 1
+
+
+class _Correction(nn.Module):
+    """Reads how well the features match at each small shift, and proposes a change of velocity."""
+
+    def __init__(self, features: int, width: int, mamba: MambaKind, state_size: int, smoothing: int) -> None:
+        super().__init__()
+        self.smoothing = smoothing
+        self.log_sharpness = nn.Parameter(torch.tensor(3.0))
+        self.read = leaky_conv(_SHIFTS**2 + features + 4, width)
+        self.context = pixel_mamba(width, mamba, state_size)
+        self.spread = nn.ModuleList(leaky_conv(width, width, dilation=dilation) for dilation in (2, 4, 1))
+        self.propose = nn.Conv2d(width, 3, 3, padding=1)
+        for parameter in self.propose.parameters():
+            nn.init.zeros_(parameter)
+
+    def forward(self, warped: Tensor, fixed: Tensor, velocity: Tensor) -> Tensor:
+        match = local_correlation(F.normalize(fixed, dim=1), F.normalize(warped, dim=1), _RADIUS)
+        belief = (box_mean(match, 1) * self.log_sharpness.exp()).softmax(1)
+        shifts = (pixel_grid(_SHIFTS, _SHIFTS, belief) - _RADIUS).view(2, -1, 1, 1)
+        x = self.context(self.read(torch.cat([match, fixed, F.conv2d(belief, shifts), velocity / _RADIUS], 1)))
+        for layer in self.spread:
+            x = x + layer(x)
+        change, trust = self.propose(x).to(velocity.dtype).split((2, 1), 1)
+        if not self.smoothing:
+            return change
+        trust = (4 * torch.tanh(trust / 4)).exp()  # a weighted mean lets textured places speak for blank ones
+        sums = box_mean(box_mean(torch.cat([change * trust, trust], 1), self.smoothing), self.smoothing)
+        return sums[:, :2] / sums[:, 2:]
+
+
+class MambaRegPlus(DisentangledRegistration):
+    """Each stage warps the moving image's features, correlates them with the fixed one's, and corrects a velocity.
+
+    Features come from each MI image and from the image's MIND descriptor.
+
+    Args:
+        code_channels, blocks, mdfe_mamba, mife_mamba, state_size: As in ``MambaReg``.
+        head_mamba: The Mamba layer of the stages at the coarsest stride.
+        strides: One stage for each, from coarse to fine; powers of two from 2 up.
+        width: Channels inside a stage.
+        smoothing: Radius, in a stage's own cells, of the weighted mean that smooths its correction.
+        integration_steps: Squarings that turn the velocity into a fold-free field; 0 uses it as the field.
+        extractors: Whether to disentangle at all.
+    """
+
+    def __init__(
+        self,
+        code_channels: int = 8,
+        blocks: int = 1,
+        mdfe_mamba: MambaKind = "none",
+        mife_mamba: MambaKind = "none",
+        head_mamba: MambaKind = "bi",
+        state_size: int = 16,
+        strides: Sequence[int] = (8, 8, 4),
+        width: int = 48,
+        smoothing: int = 2,
+        integration_steps: int = 7,
+        extractors: bool = True,
+    ) -> None:
+        super().__init__(
+            Disentangler(1, code_channels, blocks, mdfe_mamba, mife_mamba, state_size) if extractors else None
+        )
+        if not strides or list(strides) != sorted(strides, reverse=True) or not set(strides) <= {2, 4, 8, 16, 32}:
+            raise ValueError("strides must be powers of two from 32 to 2, the coarsest first")
+        if width < 1 or min(smoothing, integration_steps) < 0:
+            raise ValueError("width must be at least 1, and neither smoothing nor integration_steps negative")
+        self.strides, self.integration_steps = tuple(strides), integration_steps
+        sizes = [1 + MIND_CHANNELS, *range(16, 16 * strides[0].bit_length(), 16)]
+        self.encoder_x = nn.ModuleList(
+            nn.Sequential(leaky_conv(a, b, stride=2), leaky_conv(b, b)) for a, b in zip(sizes, sizes[1:])
+        )
+        self.embed_x = nn.ModuleDict({str(s): nn.Conv2d(size := sizes[s.bit_length() - 1], size, 1) for s in strides})
+        for module in self.encoder_x.modules():
+            if isinstance(module, nn.Conv2d):
+                nn.init.kaiming_normal_(module.weight, 0.2)
+        # The two modalities start with the same filters, so that their MIND features match from the first step.
+        self.encoder_y, self.embed_y = copy.deepcopy(self.encoder_x), copy.deepcopy(self.embed_x)
+        self.stages = nn.ModuleList(
+            _Correction(
+                sizes[s.bit_length() - 1], width, head_mamba if s == strides[0] else "none", state_size, smoothing
+            )
+            for s in strides
+        )
+
+    def _pyramid(self, image: Tensor, mi: Tensor, encoder: nn.ModuleList, embed: nn.ModuleDict) -> dict[int, Tensor]:
+        x, levels = pad_to(torch.cat([mi - mi.mean((2, 3), keepdim=True), mind(image) - 0.5], 1), self.strides[0]), {}
+        for depth, level in enumerate(encoder, 1):
+            x = level(x)
+            if 2**depth in self.strides:
+                levels[2**depth] = embed[str(2**depth)](x)
+        return levels
+
+    def fields(self, moving: Tensor, fixed: Tensor, mi_x: Tensor, mi_y: Tensor) -> list[Tensor]:
+        movings = self._pyramid(moving, mi_x, self.encoder_x, self.embed_x)
+        fixeds = self._pyramid(fixed, mi_y, self.encoder_y, self.embed_y)
+        velocity = field = torch.zeros_like(fixeds[self.strides[0]][:, :2], dtype=fixed.dtype)
+        estimates = []
+        for stride, stage in zip(self.strides, self.stages):
+            size = fixeds[stride].shape[2:]
+            velocity, field = resize_field(velocity, size), resize_field(field, size)
+            velocity = velocity + stage(warp(movings[stride], field, padding="zeros"), fixeds[stride], velocity)
+            field = integrate(velocity, self.integration_steps)
+            full = resize_field(field, (size[0] * stride, size[1] * stride))
+            estimates.append(full[..., : fixed.shape[2], : fixed.shape[3]])
+        return estimates

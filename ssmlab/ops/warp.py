@@ -1,0 +1,67 @@
+"""Deformation fields.
+
+Everywhere in the package a field is ``(B, 2, H, W)``, ``(dx, dy)`` in pixels on the fixed image's grid:
+``warped(x, y) = moving(x + dx, y + dy)``. Pixel centres lie at whole numbers.
+"""
+
+from collections.abc import Sequence
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+
+
+def pixel_grid(height: int, width: int, like: Tensor) -> Tensor:
+    """``(2, H, W)``: each pixel's own x and y."""
+    ys, xs = (torch.arange(length, dtype=like.dtype, device=like.device) for length in (height, width))
+    return torch.stack(torch.meshgrid(xs, ys, indexing="xy"))
+
+
+def sample(image: Tensor, positions: Tensor, mode: str = "bilinear", padding: str = "border") -> Tensor:
+    """The image at ``(B, 2, h, w)`` positions, given in its own pixels. Half precision would lose whole pixels."""
+    x, y = ((2 * positions[:, axis] + 1) / image.shape[3 - axis] - 1 for axis in (0, 1))
+    with torch.autocast(image.device.type, enabled=False):
+        return F.grid_sample(image.to(positions.dtype), torch.stack([x, y], -1), mode, padding, align_corners=False)
+
+
+def warp(image: Tensor, field: Tensor, mode: str = "bilinear", padding: str = "border") -> Tensor:
+    """The spatial transformer.
+
+    >>> warp(torch.tensor([[[[1.0, 2, 3, 4]]]]), torch.tensor([1.0, 0]).view(1, 2, 1, 1).expand(1, 2, 1, 4))
+    tensor([[[[2., 3., 4., 4.]]]])
+    """
+    field = field.to(torch.promote_types(field.dtype, torch.float32))
+    return sample(image, field + pixel_grid(field.shape[2], field.shape[3], field), mode, padding)
+
+
+def compose(first: Tensor, second: Tensor) -> Tensor:
+    """The one field that warps an image as ``first`` and then ``second`` do."""
+    return second + warp(first, second)
+
+
+def integrate(velocity: Tensor, steps: int = 7) -> Tensor:
+    """The flow of a stationary velocity, by scaling and squaring. It does not fold, and ``-velocity`` gives its inverse."""
+    field = velocity / 2**steps
+    for _ in range(steps):
+        field = compose(field, field)
+    return field
+
+
+def invert(field: Tensor, steps: int = 12) -> Tensor:
+    """The inverse of a gentle field, one that changes by less than a pixel from each pixel to the next."""
+    inverse = -field
+    for _ in range(steps):
+        inverse = -warp(field, inverse)
+    return inverse
+
+
+def resize_field(field: Tensor, size: Sequence[int]) -> Tensor:
+    """The same deformation on a grid of another ``(height, width)``, with its vectors scaled to match."""
+    dx, dy = F.interpolate(field, tuple(size), mode="bilinear").unbind(1)
+    return torch.stack([dx * size[1] / field.shape[3], dy * size[0] / field.shape[2]], 1)
+
+
+def jacobian_determinant(field: Tensor) -> Tensor:
+    """``(B, H - 1, W - 1)``, by forward differences. Where it is not positive, the field folds."""
+    along_x, along_y = field.diff(dim=3)[:, :, :-1], field.diff(dim=2)[..., :-1]
+    return (1 + along_x[:, 0]) * (1 + along_y[:, 1]) - along_x[:, 1] * along_y[:, 0]

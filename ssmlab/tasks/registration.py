@@ -1,0 +1,158 @@
+"""MambaReg's second stage: learn the field, under the guidance of a frozen AG-Net."""
+
+from typing import Any, Literal
+
+import torch
+from pydantic import NonNegativeFloat
+from torch import Tensor, nn
+
+from ssmlab.data.base import Item
+from ssmlab.errors import UserError
+from ssmlab.inference.register import PairInputs, Registrar, stretch
+from ssmlab.io.images import to_pixels
+from ssmlab.losses.registration import (
+    field_error,
+    mind_distance,
+    negative_mutual_information,
+    roi_weighted_mse,
+    smoothness,
+)
+from ssmlab.metrics.registration import disentanglement, end_point_error, folded_share, mse, ncc, weighted_dice
+from ssmlab.metrics.similarity import gaussian_ssim
+from ssmlab.models.mambareg import Analysis
+from ssmlab.ops.warp import resize_field, warp
+from ssmlab.tasks.base import Evaluation, Optimisation, Task, Testing, as_floats
+from ssmlab.tasks.scoreboard import Panels
+from ssmlab.viz.registration import before_and_after, split_panels
+
+_MUTUAL_INFORMATION_SCALE = 0.1  # brings its gradients near those of the other similarities, so one weight serves
+
+
+class Registration(Task):
+    """Minimises Eq. 8. Labels only ever score the test set, and the checkpoint is chosen by image similarity.
+
+    Args:
+        similarity_weight, smoothness_weight, guidance_weight, reconstruction_weight: Eq. 8's alpha to delta.
+        field_weight: Not in the paper. Weighs the error against the field that the data itself drew, if it drew one.
+        similarity: ``mse`` is Eq. 5, and needs an aligned copy. ``auto`` is that where there is one, and else ``mind``.
+        roi_mask: Whether Eq. 5 uses the data's mask.
+    """
+
+    kind = "registration"
+    monitor = "val/dissimilarity"
+    higher_is_better = False
+
+    def __init__(
+        self,
+        network: nn.Module,
+        optimisation: Optimisation,
+        testing: Testing,
+        inputs: dict[str, Any],
+        scoring: dict[str, Any],
+        similarity_weight: NonNegativeFloat = 100.0,
+        smoothness_weight: NonNegativeFloat = 10.0,
+        guidance_weight: NonNegativeFloat = 25.0,
+        reconstruction_weight: NonNegativeFloat = 10.0,
+        field_weight: NonNegativeFloat = 0.0,
+        similarity: Literal["auto", "mse", "mind", "mutual_information"] = "auto",
+        roi_mask: bool = True,
+    ) -> None:
+        super().__init__(network, optimisation, testing)
+        self.inputs, self.similarity, self.roi_mask = PairInputs(**inputs), similarity, roi_mask
+        if similarity == "mse" and not scoring["aligned"]:
+            raise UserError(
+                "task.similarity=mse needs aligned pairs, and this data has none. Use mind or mutual_information."
+            )
+        self.weights = {
+            "similarity": similarity_weight,
+            "smoothness": smoothness_weight,
+            "guidance": guidance_weight,
+            "reconstruction": reconstruction_weight,
+            "field": field_weight,
+        }
+        self._teachers: list[Any] = []  # in a list, it stays out of the checkpoints, the optimiser and DDP
+
+    def set_teacher(self, teacher: nn.Module) -> None:
+        self._teachers = [teacher.requires_grad_(False).eval()]
+
+    def on_train_start(self) -> None:
+        for teacher in self._teachers:
+            teacher.to(self.device)
+
+    def _dissimilarity(
+        self, warped: Tensor, fixed: Tensor, aligned: Tensor | None, mask: Tensor | None = None
+    ) -> Tensor:
+        if self.similarity == "mutual_information":
+            return _MUTUAL_INFORMATION_SCALE * negative_mutual_information(warped, fixed)
+        if self.similarity == "mind" or aligned is None:
+            return mind_distance(warped, fixed)
+        return roi_weighted_mse(warped, aligned, mask if self.roi_mask else None)
+
+    def loss_terms(self, batch: Item) -> dict[str, Tensor]:
+        x, y, aligned = (
+            stretch(batch["moving"]),
+            stretch(batch["fixed"]),
+            stretch(batch["aligned"]) if "aligned" in batch else None,
+        )
+        field, earlier, parts, rebuilt = _analyse(self.network, x, y, rebuild=True)
+        warped = warp(x, field)
+        terms = {
+            "similarity": self._dissimilarity(warped, y, aligned, batch.get("mask")),
+            "smoothness": smoothness(field),
+        }
+        if parts is not None and self._teachers:
+            with torch.no_grad():
+                guide = self._teachers[0].split(warped, y)
+            terms["guidance"] = (mse(warp(parts.mi_x, field), guide.mi_x) + mse(parts.mi_y, guide.mi_y)).mean()
+        if rebuilt is not None:
+            terms["reconstruction"] = (mse(rebuilt[0], x) + mse(rebuilt[1], y)).mean()
+        if self.weights["field"] and "field" in batch:
+            errors = [field_error(estimate, batch["field"]) for estimate in (field, *reversed(earlier))]
+            terms["field"] = torch.stack([error / 2**age for age, error in enumerate(errors)]).sum()
+        return {"loss": torch.stack([self.weights[key] * term for key, term in terms.items()]).sum(), **terms}
+
+    def evaluate(self, item: Item, testing: bool) -> Evaluation:
+        registrar = Registrar(self.scored, self.inputs)
+        x, y = registrar.prepare(item["moving"], item["fixed"])
+        aligned = registrar.prepare(item["aligned"], item["fixed"])[0] if "aligned" in item else None
+        field, _, parts, _ = _analyse(self.scored, x, y, rebuild=False)
+        fields = {"": field, "input_": torch.zeros_like(field)}
+        if testing and self.testing.refine:
+            fields["refined_"] = registrar.refined(x, y, field)
+        scores = {}
+        for prefix, estimate in fields.items():
+            scores |= as_floats(_scores(item, resize_field(estimate, item["fixed"].shape[2:])), prefix)
+            scores[f"{prefix}dissimilarity"] = float(self._dissimilarity(warp(x, estimate), y, aligned))
+        if testing and parts is not None and aligned is not None:
+            extractors: Any = self.scored.extractors
+            scores |= as_floats(disentanglement(aligned, y, extractors.split(aligned, y)))
+
+        def draw() -> Panels:
+            images = {f"moving ({self.inputs.moving})": x, f"fixed ({self.inputs.fixed})": y, "warped": warp(x, field)}
+            panels = {title: to_pixels(image[0]) for title, image in images.items()} | before_and_after(x, y, field)
+            return panels | ({} if parts is None else split_panels(parts))
+
+        return Evaluation(scores, scores["input_dissimilarity"] - scores["dissimilarity"], draw)
+
+    def example_inputs(self) -> tuple[Tensor, ...]:
+        return tuple(torch.zeros(2, 1, 1, 128, 128))
+
+    def protocol_summary(self) -> str:
+        return "registration (against the aligned image; per-channel SSIM; Dice weighted by leaf size)"
+
+
+def _analyse(network: Any, x: Tensor, y: Tensor, rebuild: bool) -> Analysis:
+    """A network of the user's own need only return the field."""
+    return network.analyse(x, y, rebuild) if hasattr(network, "analyse") else Analysis(network(x, y))
+
+
+def _scores(item: Item, field: Tensor) -> dict[str, Tensor]:
+    scores = {}
+    if "fixed_labels" in item:
+        scores["dice"] = weighted_dice(warp(item["moving_labels"], field, "nearest"), item["fixed_labels"])
+    if "field" in item:
+        scores["epe"] = end_point_error(field, item["field"])
+    if "aligned" in item:
+        pair = warp(item["moving"], field), item["aligned"]
+        scores |= {"mse": mse(*pair), "ncc": ncc(*pair), "ssim": gaussian_ssim(*pair)}
+    return scores | {"folded": folded_share(field)}
