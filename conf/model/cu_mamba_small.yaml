@@ -22,6 +22,6 @@ schedule:
   warmup_steps: 100
 
 trainer:
-  max_steps: 1200
-  val_check_interval: 300
+  max_steps: 700
+  val_check_interval: 175
   gradient_clip_val: 1.0

@@ -2,4 +2,4 @@
 
 import os
 
-os.environ.setdefault("NO_ALBUMENTATIONS_UPDATE", "1")  # importing albumentations would otherwise ask the network
+os.environ["NO_ALBUMENTATIONS_UPDATE"] = "1"  # importing albumentations would otherwise ask the network

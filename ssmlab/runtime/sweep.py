@@ -15,7 +15,11 @@ from ssmlab.io.files import write_file
 
 
 def record_outcome(sweep: Path, job: int, overrides: list[str], folder: Path | None, failure: str | None) -> None:
-    outcome = {"overrides": overrides, "folder": folder and str(folder.resolve()), "failure": failure}
+    outcome = {
+        "overrides": overrides,
+        "folder": folder and os.path.relpath(folder.resolve(), sweep.resolve()),
+        "failure": failure,
+    }
     write_file(sweep / "jobs" / f"{job:04}.json", json.dumps(outcome, indent=1))
 
 
@@ -36,8 +40,8 @@ class SweepReport(Callback):
         message = f"{len(failures)} of {len(outcomes)} jobs failed. The same command runs only what is missing."
         problems = ["\n  ".join([message, *failures])] if failures else []
         try:
-            if folders := [Path(outcome["folder"]) for outcome in outcomes if outcome["folder"]]:
-                import_module("ssmlab.reporting.report").report(folders, sweep)
+            if len(failures) < len(outcomes):
+                import_module("ssmlab.reporting.report").report([sweep], sweep)
         except UserError as error:
             problems.append(str(error))
         if problems:

@@ -1,0 +1,6 @@
+# @package _global_
+# A row of MambaReg's Table 2.
+name: B2
+model: {mdfe_mamba: bi, mife_mamba: none, head_mamba: none}
+task: {roi_mask: false}
+paper: {dice: 0.8012, mse: 64.58e-4, ncc: 0.8786, ssim: 0.8212}

@@ -1,0 +1,8 @@
+# @package _global_
+# A row of CU-Mamba's Table IV.
+name: channel
+model:
+  block: channel
+paper:
+  psnr: 33.07
+  ssim: 0.962

@@ -1,0 +1,5 @@
+# @package _global_
+# The head on the images themselves.
+name: plus_no_extractors
+model: {extractors: false}
+task: {guidance_weight: 0}

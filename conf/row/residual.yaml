@@ -1,0 +1,8 @@
+# @package _global_
+# A row of CU-Mamba's Table IV.
+name: residual
+model:
+  block: residual
+paper:
+  psnr: 32.45
+  ssim: 0.957

@@ -1,0 +1,11 @@
+# @package _global_
+# Table IV's rows, small, on synthetic noise in the bundled photos.
+defaults:
+  - override /model: cu_mamba_small
+  - override /data: photos
+
+hydra:
+  mode: MULTIRUN
+  sweeper:
+    params:
+      row: residual,spatial,channel,both

@@ -1,0 +1,18 @@
+# @package _global_
+# What each part of mambareg_plus adds, in short runs on RoadScene.
+defaults:
+  - override /model: mambareg_plus
+  - override /data: roadscene
+
+teacher:
+  max_steps: 150
+
+trainer:
+  max_steps: 500
+  val_check_interval: 250
+
+hydra:
+  mode: MULTIRUN
+  sweeper:
+    params:
+      row: plus,plus_no_extractors,plus_no_mamba,plus_mamba_extractors,plus_one_level,plus_no_velocity,plus_no_field_loss

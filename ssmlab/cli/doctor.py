@@ -1,0 +1,40 @@
+"""List the scan's back ends, check each against the reference, and say how to get a faster one."""
+
+import argparse
+import platform
+
+import ssmlab
+from ssmlab.errors import UserError
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    """It takes none."""
+
+
+def run(options: argparse.Namespace) -> None:
+    import torch
+
+    from ssmlab.ops.backends import BACKENDS, TOLERANCE, obstacle, scan_backend, scan_error
+
+    print(f"ssmlab {ssmlab.__version__}, Python {platform.python_version()}, torch {torch.__version__}")
+    devices = {torch.device("cpu"): f"{torch.backends.cpu.get_cpu_capability()}, {torch.get_num_threads()} threads"}
+    if torch.cuda.is_available():
+        devices[torch.device("cuda", 0)] = torch.cuda.get_device_name(0)
+    if torch.backends.mps.is_available():
+        devices[torch.device("mps")] = "Apple GPU"
+    wrong = []
+    for device, description in devices.items():
+        print(f"\n{device} ({description}) uses: {scan_backend(device)}")
+        for name in BACKENDS:
+            if reason := obstacle(name, device):
+                print(f"  {name:10} not available: it {reason}")
+                continue
+            error = scan_error(name, device)
+            print(f"  {name:10} {'ok' if error < TOLERANCE else 'WRONG'}, {error:.1e} from the float64 reference")
+            wrong += [] if error < TOLERANCE else [f"{name} on {device}"]
+    if not torch.cuda.is_available():
+        print(
+            "\nFor more speed, use an NVIDIA GPU with a CUDA build of torch: its Triton runs our kernels with no build."
+        )
+    if wrong:
+        raise UserError(f"Wrong results from {', '.join(wrong)}. Choose a back end that is ok with SSMLAB_SCAN=NAME.")

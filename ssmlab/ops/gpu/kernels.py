@@ -1,0 +1,212 @@
+"""The selective scan in Triton.
+
+Sequences are cut into segments, and a program walks one segment serially with its channels across the lanes.
+So thousands of short sequences and one very long one both become thousands of small programs. A sequence of
+several segments takes two more passes first: ``summarise`` finds what each segment does to a state, and ``carry``
+chains those into the state that each one starts from. The backward pass does the same for the state's gradient.
+
+u, delta, z, y and their gradients are dense ``(b, L, d)``; B and C are dense ``(b, L, G, N)``; states are
+``(b, segments, N, d)``. Offsets are 64-bit. There are no atomic adds, so every result is deterministic.
+"""
+
+import triton
+import triton.language as tl
+
+Pointer = Block = tl.tensor
+
+
+@triton.jit
+def _tile(A: Pointer, width: int, size: int, groups: int, BLOCK_N: tl.constexpr, BLOCK_D: tl.constexpr) -> tuple:
+    """This program's group, channels and state entries, their masks, and its rates."""
+    group_width = width // groups
+    blocks = (group_width + BLOCK_D - 1) // BLOCK_D
+    group = tl.program_id(1) // blocks
+    inner = tl.program_id(1) % blocks * BLOCK_D + tl.arange(0, BLOCK_D)
+    d, n = (group * group_width + inner).to(tl.int64), tl.arange(0, BLOCK_N).to(tl.int64)
+    d_in, n_in = inner < group_width, n < size
+    rates = tl.load(A + d[None, :] * size + n[:, None], n_in[:, None] & d_in[None, :], 0.0).to(tl.float32)
+    return group, d, n, d_in, n_in, rates
+
+
+@triton.jit
+def _segment(index: Block, length: int, SEGMENT: tl.constexpr, REVERSE: tl.constexpr) -> tuple:
+    """A segment's first token, its number of steps, and whether it ends its sequence."""
+    segments = (length + SEGMENT - 1) // SEGMENT
+    start = index % segments * SEGMENT
+    first = index // segments * length + (length - 1 - start if REVERSE else start)
+    return first, tl.minimum(length - start, SEGMENT).to(tl.int32), start + SEGMENT >= length
+
+
+@triton.jit
+def _read(tensor: Pointer, offsets: Block, mask: Block) -> Block:
+    return tl.load(tensor + offsets, mask, 0.0).to(tl.float32)
+
+
+@triton.jit
+def _step_size(raw: Block, SOFTPLUS: tl.constexpr) -> Block:
+    if SOFTPLUS:  # log(1 + e) would round a small e away
+        e = tl.exp(-tl.abs(raw))
+        series = e * (1.0 - e * (0.5 - e * (1.0 / 3.0 - e * 0.25)))
+        raw = tl.where(raw < 0.0, 0.0, raw) + tl.where(e < 0.03, series, tl.log(1.0 + e))
+    return raw
+
+
+@triton.jit
+def summarise(
+    values: Pointer, delta: Pointer, A: Pointer, matrix: Pointer, z: Pointer, bias: Pointer,
+    sums: Pointer, elapsed: Pointer,
+    length: int, width: int, size: int, groups: int,
+    SEGMENT: tl.constexpr, BLOCK_N: tl.constexpr, BLOCK_D: tl.constexpr,
+    SOFTPLUS: tl.constexpr, REVERSE: tl.constexpr, GATED: tl.constexpr, GRADIENT: tl.constexpr,
+) -> None:  # fmt: skip
+    """Each segment's total step size, and what its own tokens add.
+
+    From u and B, that is the state at its end. With GRADIENT, from dy and C, it is the gradient at its start.
+    """
+    index = tl.program_id(0).to(tl.int64)
+    group, d, n, d_in, n_in, rates = _tile(A, width, size, groups, BLOCK_N, BLOCK_D)
+    first, steps, _ = _segment(index, length, SEGMENT, REVERSE)
+    offset = _read(bias, d, d_in)
+    total, time = tl.zeros((BLOCK_N, BLOCK_D), tl.float32), tl.zeros((BLOCK_D,), tl.float32)
+    for t in range(steps):
+        token = first - t if REVERSE else first + t
+        dt = _step_size(_read(delta, token * width + d, d_in) + offset, SOFTPLUS)
+        value, column = _read(values, token * width + d, d_in), _read(matrix, (token * groups + group) * size + n, n_in)
+        time += dt
+        if GRADIENT:
+            if GATED:
+                gate = _read(z, token * width + d, d_in)
+                value *= gate * tl.sigmoid(gate)
+            total += tl.exp(time[None, :] * rates) * value[None, :] * column[:, None]
+        else:
+            total = tl.exp(dt[None, :] * rates) * total + (dt * value)[None, :] * column[:, None]
+    tl.store(sums + (index * size + n[:, None]) * width + d[None, :], total, n_in[:, None] & d_in[None, :])
+    tl.store(elapsed + index * width + d, time, d_in)
+
+
+@triton.jit
+def _then(decay_1: Block, sum_1: Block, decay_2: Block, sum_2: Block) -> tuple:
+    return decay_1 * decay_2, sum_1 * decay_2 + sum_2
+
+
+@triton.jit
+def carry(
+    sums: Pointer, elapsed: Pointer, A: Pointer, incoming: Pointer, segments: int, width: int, size: int,
+    BLOCK_S: tl.constexpr, BLOCK_E: tl.constexpr, GRADIENT: tl.constexpr,
+) -> None:  # fmt: skip
+    """Fill ``incoming`` from its first segment on, or with GRADIENT from its last one back. That one is given."""
+    entries = size * width
+    blocks = (entries + BLOCK_E - 1) // BLOCK_E
+    origin = (tl.program_id(0) // blocks).to(tl.int64) * segments
+    entry = tl.program_id(0) % blocks * BLOCK_E + tl.arange(0, BLOCK_E)
+    inside = entry < entries
+    rates = _read(A, entry % width * size + entry // width, inside)
+    state = _read(incoming, (origin + segments - 1 if GRADIENT else origin) * entries + entry, inside)
+    for start in range(0, segments - 1, BLOCK_S):
+        order = start + tl.arange(0, BLOCK_S)
+        source = (origin + (segments - 1 - order if GRADIENT else order))[:, None]  # loaded backwards, scanned forwards
+        mask = (order < segments - 1)[:, None] & inside[None, :]
+        decay = tl.exp(_read(elapsed, source * width + (entry % width)[None, :], mask) * rates[None, :])
+        decay, added = tl.associative_scan((decay, _read(sums, source * entries + entry[None, :], mask)), 0, _then)
+        states = decay * state[None, :] + added
+        tl.store(incoming + (source - 1 if GRADIENT else source + 1) * entries + entry[None, :], states, mask)
+        state = tl.sum(tl.where((tl.arange(0, BLOCK_S) == BLOCK_S - 1)[:, None], states, 0.0), 0)
+
+
+@triton.jit
+def scan_forward(
+    u: Pointer, delta: Pointer, A: Pointer, B: Pointer, C: Pointer, D: Pointer, z: Pointer, bias: Pointer,
+    states: Pointer, y: Pointer, last: Pointer,
+    length: int, width: int, size: int, groups: int,
+    SEGMENT: tl.constexpr, BLOCK_N: tl.constexpr, BLOCK_D: tl.constexpr,
+    SOFTPLUS: tl.constexpr, REVERSE: tl.constexpr, GATED: tl.constexpr, CARRIED: tl.constexpr, KEEP_LAST: tl.constexpr,
+) -> None:  # fmt: skip
+    index = tl.program_id(0).to(tl.int64)
+    group, d, n, d_in, n_in, rates = _tile(A, width, size, groups, BLOCK_N, BLOCK_D)
+    first, steps, ends = _segment(index, length, SEGMENT, REVERSE)
+    offset, skip, inside = _read(bias, d, d_in), _read(D, d, d_in), n_in[:, None] & d_in[None, :]
+    h = tl.zeros((BLOCK_N, BLOCK_D), tl.float32)
+    if CARRIED:
+        h = _read(states, (index * size + n[:, None]) * width + d[None, :], inside)
+    for t in range(steps):
+        token = first - t if REVERSE else first + t
+        row, column = token * width + d, (token * groups + group) * size + n
+        dt, value = _step_size(_read(delta, row, d_in) + offset, SOFTPLUS), _read(u, row, d_in)
+        h = tl.exp(dt[None, :] * rates) * h + (dt * value)[None, :] * _read(B, column, n_in)[:, None]
+        out = tl.sum(h * _read(C, column, n_in)[:, None], 0) + skip * value
+        if GATED:
+            gate = _read(z, row, d_in)
+            out *= gate * tl.sigmoid(gate)
+        tl.store(y + row, out, d_in)
+    if KEEP_LAST:
+        tl.store(last + (first // length * width + d[None, :]) * size + n[:, None], h, inside & ends)
+
+
+@triton.jit
+def scan_backward(
+    u: Pointer, delta: Pointer, A: Pointer, B: Pointer, C: Pointer, D: Pointer, z: Pointer, bias: Pointer,
+    states: Pointer, dstates: Pointer, dy: Pointer, room: Pointer,
+    du: Pointer, ddelta: Pointer, dz: Pointer, dB: Pointer, dC: Pointer, dparameters: Pointer,
+    count: int, tokens: int, length: int, width: int, size: int, groups: int,
+    SEGMENT: tl.constexpr, BLOCK_N: tl.constexpr, BLOCK_D: tl.constexpr,
+    SOFTPLUS: tl.constexpr, REVERSE: tl.constexpr, GATED: tl.constexpr, CARRIED: tl.constexpr, SEEDED: tl.constexpr,
+) -> None:  # fmt: skip
+    """A program takes every n-th of the ``count`` segments, and recomputes each one's states into its own ``room``.
+
+    dB and dC are ``(channel blocks, tokens, N)`` and dparameters is ``(programs, N + 2, d)``: shares to be summed.
+    """
+    program, block = tl.program_id(0).to(tl.int64), tl.program_id(1).to(tl.int64)
+    group, d, n, d_in, n_in, rates = _tile(A, width, size, groups, BLOCK_N, BLOCK_D)
+    offset, skip, inside = _read(bias, d, d_in), _read(D, d, d_in), n_in[:, None] & d_in[None, :]
+    cell = tl.arange(0, BLOCK_N)[:, None] * BLOCK_D + tl.arange(0, BLOCK_D)[None, :]
+    own = room + (program * tl.num_programs(1) + block) * (SEGMENT * BLOCK_N * BLOCK_D) + cell
+    dA = tl.zeros((BLOCK_N, BLOCK_D), tl.float32)
+    dD, dbias = tl.zeros((BLOCK_D,), tl.float32), tl.zeros((BLOCK_D,), tl.float32)
+    for turn in range((count - 1 - tl.program_id(0)) // tl.num_programs(0) + 1):
+        index = program + turn * tl.num_programs(0).to(tl.int64)
+        first, steps, _ends = _segment(index, length, SEGMENT, REVERSE)
+        h, dh = tl.zeros((BLOCK_N, BLOCK_D), tl.float32), tl.zeros((BLOCK_N, BLOCK_D), tl.float32)
+        if CARRIED:
+            h = _read(states, (index * size + n[:, None]) * width + d[None, :], inside)
+        if SEEDED:
+            dh = _read(dstates, (index * size + n[:, None]) * width + d[None, :], inside)
+        for t in range(steps):
+            token = first - t if REVERSE else first + t
+            row, column = token * width + d, (token * groups + group) * size + n
+            dt = _step_size(_read(delta, row, d_in) + offset, SOFTPLUS)
+            h *= tl.exp(dt[None, :] * rates)
+            tl.store(own + t * (BLOCK_N * BLOCK_D), h)
+            h += (dt * _read(u, row, d_in))[None, :] * _read(B, column, n_in)[:, None]
+        tl.debug_barrier()  # another thread may read what this one wrote
+        for back in range(steps):
+            step = steps - 1 - back
+            token = first - step if REVERSE else first + step
+            row, column = token * width + d, (token * groups + group) * size + n
+            raw, value, dout = _read(delta, row, d_in) + offset, _read(u, row, d_in), _read(dy, row, d_in)
+            dt, b, c = _step_size(raw, SOFTPLUS), _read(B, column, n_in)[:, None], _read(C, column, n_in)[:, None]
+            decayed = tl.load(own + step * (BLOCK_N * BLOCK_D))
+            state = decayed + (dt * value)[None, :] * b
+            if GATED:
+                gate = _read(z, row, d_in)
+                opened = tl.sigmoid(gate)
+                out = tl.sum(state * c, 0) + skip * value
+                tl.store(dz + row, dout * out * opened * (1.0 + gate * (1.0 - opened)), d_in)
+                dout *= gate * opened
+            dh += dout[None, :] * c
+            tl.store(dC + (block * tokens + token) * size + n, tl.sum(state * dout[None, :], 1), n_in)
+            tl.store(dB + (block * tokens + token) * size + n, tl.sum(dh * (dt * value)[None, :], 1), n_in)
+            dx = tl.sum(dh * b, 0)
+            ddt = tl.sum(dh * decayed * rates, 0) + dx * value
+            if SOFTPLUS:
+                ddt *= tl.sigmoid(raw)
+            tl.store(du + row, dx * dt + dout * skip, d_in)
+            tl.store(ddelta + row, ddt, d_in)
+            dA += dh * decayed * dt[None, :]
+            dD += dout * value
+            dbias += ddt
+            dh *= tl.exp(dt[None, :] * rates)
+        tl.debug_barrier()
+    share = dparameters + program * (size + 2) * width + d
+    tl.store(share[None, :] + n[:, None] * width, dA, inside)
+    tl.store(share + size * width, dD, d_in)
+    tl.store(share + (size + 1) * width, dbias, d_in)

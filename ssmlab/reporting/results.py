@@ -1,0 +1,121 @@
+"""Find finished runs, and sort them into comparisons: one for each test set, with a row for each variant."""
+
+import json
+import os
+import statistics
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+
+from ssmlab.errors import UserError
+from ssmlab.io.files import some
+from ssmlab.store.run_folder import RECORD_FILE, Record, RunFolder
+
+
+@dataclass(frozen=True)
+class Run:
+    folder: RunFolder
+    record: Record
+    scores: dict[str, float]  # on the test set
+
+
+@dataclass(frozen=True)
+class Row:
+    """Runs that differ only in their seed."""
+
+    label: str
+    runs: list[Run]
+
+    @property
+    def record(self) -> Record:
+        return self.runs[0].record
+
+    def score(self, key: str) -> tuple[float, float | None] | None:
+        """The mean over seeds, and the sample deviation if there are several."""
+        values = [run.scores[key] for run in self.runs if key in run.scores]
+        return (
+            (statistics.fmean(values), float(np.std(values, ddof=1)) if len(values) > 1 else None) if values else None
+        )
+
+
+@dataclass(frozen=True)
+class Comparison:
+    """Rows that were scored on the same images in the same way."""
+
+    rows: list[Row]
+
+    @property
+    def title(self) -> str:
+        record = self.rows[0].record
+        return f"{record.data}: {record.count} test images" + (
+            f", protocol {record.protocol}" if record.protocol else ""
+        )
+
+    @property
+    def notes(self) -> list[str]:
+        """A note that holds for only some rows names them."""
+        labels = defaultdict(list)
+        for row in self.rows:
+            for note in row.record.notes:
+                labels[note].append(row.label)
+        return [note if len(rows) == len(self.rows) else f"{', '.join(rows)}: {note}" for note, rows in labels.items()]
+
+
+def _run_folders(place: Path) -> Iterator[Path]:
+    """A run, the runs below a folder, or those of a sweep."""
+    if not place.is_dir():
+        raise UserError(f"There is no folder {place}. Give run folders, a folder of them, or a sweep's folder.")
+    for outcome in sorted(place.glob("jobs/*.json")):
+        try:
+            folder = json.loads(outcome.read_bytes())["folder"]
+            yield from [] if folder is None else [place / folder]
+        except (ValueError, KeyError, TypeError) as error:
+            raise UserError(f"{outcome} is damaged. Run the sweep again, or give its run folders.") from error
+    for folder, folders, files in os.walk(place):
+        folders[:] = [] if RECORD_FILE in files else sorted(folders)
+        if RECORD_FILE in files:
+            yield Path(folder)
+
+
+def collect(places: Iterable[Path]) -> tuple[list[Comparison], list[str]]:
+    """The comparisons, and a line for each run that was left out."""
+    places = list(places)
+    grouped: dict[str, dict[str, dict[int, Run]]] = defaultdict(lambda: defaultdict(dict))
+    left_out = []
+    for path in dict.fromkeys(
+        Path(os.path.relpath(path.resolve())) for place in places for path in _run_folders(place)
+    ):
+        folder = RunFolder(path)
+        record = folder.read_record()
+        if not record.finished:
+            left_out.append(f"{path} is not finished")
+            continue
+        scores = {key.removeprefix("test/"): x for key, x in folder.read_metrics().items() if key.startswith("test/")}
+        first = grouped[record.benchmark][record.variant].setdefault(record.seed, Run(folder, record, scores))
+        if first.folder is not folder:
+            left_out.append(f"{path} repeats {first.folder.path}")
+    if not grouped:
+        raise UserError(f"There is no finished run in {some(places)}. {some(left_out)}".strip())
+    comparisons = [_comparison([list(seeds.values()) for seeds in variants.values()]) for variants in grouped.values()]
+    return sorted(comparisons, key=lambda comparison: comparison.rows[0].record.task == "disentanglement"), left_out
+
+
+def _comparison(variants: list[list[Run]]) -> Comparison:
+    """Variants that share a name are told apart by the settings in which they differ."""
+    records, labels = [runs[0].record for runs in variants], []
+    for record in records:
+        namesakes = [other.identity for other in records if other.name == record.name]
+        differing = [
+            f"{key}={value}"
+            for key, value in record.identity.items()
+            if key != "seed" and not key.startswith("contents.") and any(other.get(key) != value for other in namesakes)
+        ]
+        labels.append(record.name + (f" ({some(differing, 3)})" if differing else ""))
+    uses = Counter(labels)
+    labels = [
+        label if uses[label] == 1 else f"{label} [{record.variant[:6]}]" for label, record in zip(labels, records)
+    ]
+    return Comparison([Row(label, runs) for label, runs in zip(labels, variants)])

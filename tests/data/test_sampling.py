@@ -1,0 +1,120 @@
+import shutil
+from concurrent.futures import ThreadPoolExecutor
+
+import numpy as np
+import pytest
+import torch
+
+from ssmlab.data import cache
+from ssmlab.data.cache import ImageCache
+from ssmlab.data.pairs import Pairs
+from ssmlab.data.photos import Photos
+from ssmlab.data.sources import ImageFile
+from ssmlab.errors import UserError
+from tests import layouts
+
+
+def found(kind, **settings):
+    data = kind(**settings)
+    data.discover()
+    return data
+
+
+def names(data):
+    return {split: [entry.name for entry in entries] for split, entries in data.splits.items()}
+
+
+def test_the_split_follows_split_seed_and_not_seed(photos):
+    first = names(found(Photos, root=str(photos)))
+    assert sorted(name for split in first.values() for name in split) == [f"{n}.png" for n in range(7)]
+    assert names(found(Photos, root=str(photos), seed=5)) == first
+    assert any(names(found(Photos, root=str(photos), split_seed=seed)) != first for seed in (1, 2))
+
+
+def test_bundled_photos_need_no_download():
+    assert {split: len(entries) for split, entries in found(Photos).splits.items()} == {"train": 8, "val": 2, "test": 2}
+
+
+def test_a_test_folder_and_copies_of_it_stay_out_of_training(tmp_path):
+    root = layouts.photos(tmp_path / "all")
+    (root / "held").mkdir()
+    shutil.copy(root / "3.png", root / "held" / "renamed.png")
+    splits = names(found(Photos, root=str(root), test_root=str(root / "held")))
+    assert splits["test"] == ["renamed.png"]
+    assert sorted(splits["train"] + splits["val"]) == [f"{n}.png" for n in (0, 1, 2, 4, 5, 6)]
+
+
+@pytest.mark.parametrize("degradation", ["noise", "blur"])
+def test_samples_repeat_under_a_seed_and_differ_otherwise(photos, degradation):
+    a, b, c = (found(Photos, root=str(photos), crop=16, seed=seed, degradation=degradation) for seed in (1, 1, 2))
+    samples = [a.sample(position) for position in range(20)]  # four epochs
+    assert all(torch.equal(samples[p]["degraded"], b.sample(p)["degraded"]) for p in reversed(range(20)))
+    assert len({item["clean"].numpy().tobytes() for item in [*samples, c.sample(0)]}) == 21
+    assert all(item["degraded"].shape == (3, 16, 16) and not torch.equal(*item.values()) for item in samples)
+    fixed = [data.evaluation_item(data.splits["test"][0], "test")["degraded"] for data in (a, c)]
+    assert torch.equal(*fixed)
+
+
+def test_noise_has_its_deviation_and_is_clipped_only_on_request(photos):
+    plain, clipped = (found(Photos, root=str(photos), crop=40, sigma=50, clip=clip).sample(0) for clip in (False, True))
+    assert (plain["degraded"] - plain["clean"]).std() * 255 == pytest.approx(50, rel=0.04)
+    assert plain["degraded"].min() < 0 == clipped["degraded"].min()
+
+
+@pytest.mark.parametrize("channels", [1, 3])
+def test_a_pair_is_turned_together_even_when_smaller_than_the_crop(tmp_path, channels):
+    layouts.own_pairs(tmp_path)
+    data = found(Pairs, root=str(tmp_path), crop=28, shuffle_channels=True, channels=channels)
+    for item in map(data.sample, range(16)):
+        assert torch.allclose(
+            item["degraded"] - item["clean"], torch.full((channels, 28, 28), layouts.OFFSET / 255), atol=1e-6
+        )
+
+
+@pytest.fixture
+def large(tmp_path, monkeypatch):
+    monkeypatch.setattr(cache, "SMALL_PIXELS", 100)
+    return [ImageFile(path) for path in sorted(layouts.photos(tmp_path / "data").iterdir())]
+
+
+def prepared(folder, sources):
+    images = ImageCache(folder)
+    images.prepare(sources)
+    return images
+
+
+def test_a_warm_cache_decodes_nothing(large, tmp_path, monkeypatch):
+    want = large[0].read()
+    prepared(tmp_path / "cache", large)
+    monkeypatch.setattr(ImageFile, "read", None)
+    got = prepared(tmp_path / "cache", large).read(large[0])
+    assert isinstance(got, np.memmap) and np.array_equal(got, want)
+    assert len(list((tmp_path / "data").iterdir())) == len(large)
+
+
+def test_the_cache_follows_a_changed_source_and_mends_itself(large, tmp_path):
+    prepared(tmp_path / "cache", large)
+    layouts.save(large[0].path, layouts.picture("new"))
+    (tmp_path / "cache" / ".killed.partial").write_bytes(b"half")
+    images = prepared(tmp_path / "cache", large)
+    assert not (tmp_path / "cache" / ".killed.partial").exists()
+    assert np.array_equal(images.read(large[0]), layouts.picture("new"))
+    for file in (tmp_path / "cache").glob("*.npy"):
+        file.write_bytes(file.read_bytes()[:300])
+    assert np.array_equal(images.read(large[1]), large[1].read())
+
+
+def test_two_jobs_build_the_cache_once(large, tmp_path, monkeypatch):
+    decoded, read = [], ImageFile.read
+    monkeypatch.setattr(ImageFile, "read", lambda source: decoded.append(source) or read(source))
+    with ThreadPoolExecutor(2) as pool:
+        list(pool.map(prepared, [tmp_path / "cache"] * 2, [large] * 2))
+    assert len(decoded) == len(large)
+
+
+def test_the_cache_checks_for_space_first(large, tmp_path, monkeypatch):
+    usage = shutil.disk_usage(tmp_path)._replace(free=10)
+    monkeypatch.setattr(shutil, "disk_usage", lambda _: usage)
+    with pytest.raises(UserError, match=r"data\.cache_dir"):
+        prepared(tmp_path / "cache", large)
+    assert not list((tmp_path / "cache").glob("*.npy"))

@@ -1,0 +1,74 @@
+"""Each protocol against an independent computation."""
+
+import cv2
+import numpy as np
+import pytest
+import torch
+from scipy.ndimage import gaussian_filter
+from skimage.metrics import peak_signal_noise_ratio, structural_similarity
+
+from ssmlab.metrics.protocols import PROTOCOLS
+from tests.layouts import picture
+
+SKIMAGE = {"data_range": 1, "channel_axis": 2, "gaussian_weights": True, "use_sample_covariance": False}
+
+
+def pair(height=40, width=52, channels=3, sigma=0.1):
+    target = picture(1, height, width)[..., :channels] / 255
+    return target + np.random.default_rng(0).normal(0, sigma, target.shape), target
+
+
+def scored(name, *pairs):
+    protocol = PROTOCOLS[name]()
+    for images in pairs:
+        protocol.update(*(torch.from_numpy(image).permute(2, 0, 1)[None] for image in images))
+    return [float(value) for value in protocol.compute().values()]
+
+
+def volume_ssim(a, b):
+    def mean(x):
+        return gaussian_filter(x, 1.5, mode="nearest", radius=5)
+
+    variances, covariance = mean(a * a) - mean(a) ** 2 + mean(b * b) - mean(b) ** 2, mean(a * b) - mean(a) * mean(b)
+    return np.mean(
+        (2 * mean(a) * mean(b) + 1e-4)
+        * (2 * covariance + 9e-4)
+        / (mean(a) ** 2 + mean(b) ** 2 + 1e-4)
+        / (variances + 9e-4)
+    )
+
+
+@pytest.mark.parametrize("shape", [(40, 52, 3), (11, 11, 3), (600, 13, 3), (30, 30, 1)])
+def test_gaussian_sidd_and_gopro(shape):
+    result, target = pair(*shape)
+    want = [peak_signal_noise_ratio(target, result, data_range=1), structural_similarity(result, target, **SKIMAGE)]
+    assert scored("gaussian", (result, target)) == pytest.approx(want, abs=1e-5)
+    for name, kept in (("sidd", result.clip(0, 1)), ("gopro", np.round(result.clip(0, 1) * 255) / 255)):
+        want = [peak_signal_noise_ratio(target, kept, data_range=1), volume_ssim(kept, target)]
+        assert scored(name, (result, target)) == pytest.approx(want, abs=1e-5)
+
+
+def test_realblur():
+    noisy, target = pair(80, 96, sigma=0.01)
+    result = np.round(0.8 * np.roll(noisy, (1, 2), (0, 1)).clip(0, 1) * 255).astype(np.float32) / 255
+    target = target.astype(np.float32)
+    matched = result * (np.sum(target * result) / np.sum(result * result))
+    greys = [cv2.cvtColor(image, cv2.COLOR_RGB2GRAY) for image in (target, matched)]
+    matrix = cv2.findTransformECC(*greys, np.eye(3, dtype=np.float32), cv2.MOTION_HOMOGRAPHY, (3, 100, 0), None, 5)[1]
+    mask = cv2.warpPerspective(np.ones_like(result), matrix, (96, 80), flags=cv2.INTER_NEAREST | cv2.WARP_INVERSE_MAP)
+    flags = {"flags": cv2.INTER_CUBIC | cv2.WARP_INVERSE_MAP, "borderMode": cv2.BORDER_REFLECT}
+    aligned = cv2.warpPerspective(matched, matrix, (96, 80), **flags) * mask
+    local = structural_similarity(aligned.astype(float), (target * mask).astype(float), full=True, **SKIMAGE)[1]
+    want = [-10 * np.log10(np.mean((aligned - target)[mask > 0] ** 2)), local[5:-5, 5:-5][mask[5:-5, 5:-5] > 0].mean()]
+    assert scored("realblur", (result, target)) == pytest.approx(want, abs=1e-3)
+    assert want[0] > scored("gopro", (result, target))[0] + 10
+
+
+def test_scores_are_means_of_each_images():
+    pairs = pair(sigma=0.01), pair(20, 20, sigma=0.2)
+    assert scored("gaussian", *pairs) == pytest.approx(np.mean([scored("gaussian", one) for one in pairs], 0))
+
+
+@pytest.mark.parametrize("name", PROTOCOLS)
+def test_identical_flat_images_score_finitely(name):
+    assert scored(name, (np.zeros((16, 16, 3)),) * 2) == pytest.approx([100, 1])

@@ -1,0 +1,54 @@
+import pytest
+import torch
+
+from ssmlab.layers.sparse_coding import MLCSCBlock, SoftThreshold
+from ssmlab.models import AGNet, MambaReg, MambaRegPlus
+from tests.scans import assert_near
+
+SMALL = {"code_channels": 4, "blocks": 2, "state_size": 2}
+
+
+def test_soft_threshold():
+    values = torch.tensor([-0.5, -0.005, 0.0, 0.01, 0.3]).view(1, 1, 1, 5)
+    assert SoftThreshold(1)(values).flatten().tolist() == pytest.approx([-0.49, 0, 0, 0, 0.29])
+
+
+def test_a_block_without_mamba_is_one_ista_step():
+    block, (code, projection) = MLCSCBlock(1, 3, "none", 2), torch.randn(2, 1, 3, 5, 5)
+    step = (
+        code
+        - torch.conv2d(torch.conv2d(code, block.decode.weight, padding=1), block.encode.weight, padding=1)
+        + projection
+    )
+    assert_near(block(code, projection), torch.nn.functional.softshrink(step, 0.01))
+
+
+def test_the_parts_add_up_to_the_images():
+    x, y = torch.rand(2, 1, 1, 9, 7)
+    *_, parts = AGNet(**SMALL)(x, y)
+    assert_near(parts.md_x + parts.mi_x, x)
+    assert_near(parts.md_y + parts.mi_y, y)
+
+
+@pytest.mark.parametrize("kind", [MambaReg, MambaRegPlus])
+@pytest.mark.parametrize("size", [(1, 1), (17, 40)])
+def test_starts_at_the_identity_at_any_size(kind, size):
+    field = kind(**SMALL)(*torch.rand(2, 2, 1, *size))
+    assert field.shape == (2, 2, *size) and field.abs().max() < 1e-3
+
+
+@pytest.mark.parametrize("kind", [MambaReg, MambaRegPlus])
+def test_every_parameter_learns_and_checkpointing_changes_nothing(kind):
+    gradients = []
+    for recompute in (False, True):
+        torch.manual_seed(0)
+        network = kind(**SMALL, mdfe_mamba="bi", mife_mamba="uni")
+        network.set_activation_checkpointing(recompute)
+        for parameter in network.parameters():
+            parameter.data += 0.05 * torch.randn_like(parameter)
+        analysis = network.analyse(*torch.rand(2, 1, 1, 32, 48))
+        sum(x.square().sum() for x in (analysis.field, *analysis.rebuilt)).backward()
+        gradients.append({name: parameter.grad for name, parameter in network.named_parameters()})
+    for name, gradient in gradients[0].items():
+        assert gradient.any(), name
+        assert_near(gradients[1][name], gradient, name=name)

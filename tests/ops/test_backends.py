@@ -1,0 +1,112 @@
+"""Choosing a back end, and what we hand to mamba-ssm and causal-conv1d.
+
+The packages need CUDA, so stand-ins that enforce their kernels' stated demands take their place. The ``gpu``
+tests, and ``make check-mamba-ssm`` with the packages' own reference functions, check the real ones.
+"""
+
+import os
+import subprocess
+import sys
+from types import SimpleNamespace
+
+import pytest
+import torch
+import torch.nn.functional as F
+
+from ssmlab.ops import backends, mamba_ssm_adapter, scan_backend, selective_scan_fn, use_backend
+from ssmlab.ops.conv import causal_conv_silu
+from tests.scans import assert_matches_reference, assert_near, random_inputs
+
+CPU = torch.device("cpu")
+
+
+def strict_scan(u, delta, A, B, C, D=None, z=None, delta_bias=None, delta_softplus=False):
+    assert all(x.dtype == u.dtype and x.stride(-1) == 1 for x in (u, delta, B, C, z) if x is not None)
+    assert all(x.dtype == torch.float32 for x in (A, D, delta_bias) if x is not None)
+    assert B.ndim == C.ndim == 4 and delta.shape == u.shape
+    with use_backend("reference"):
+        return selective_scan_fn(u, delta, A, B, C, D, z, delta_bias, delta_softplus)
+
+
+def strict_convolution(x, weight, bias=None, activation=None):
+    assert activation == "silu" and x.stride(2) == 1 and 2 <= weight.shape[1] <= 4
+    return F.silu(F.conv1d(F.pad(x, (weight.shape[1] - 1, 0)), weight[:, None], bias, groups=len(weight)))
+
+
+@pytest.fixture
+def stand_ins(monkeypatch):
+    scan = SimpleNamespace(selective_scan_fn=strict_scan)
+    monkeypatch.setitem(sys.modules, "mamba_ssm.ops.selective_scan_interface", scan)
+    monkeypatch.setitem(sys.modules, "causal_conv1d", SimpleNamespace(causal_conv1d_fn=strict_convolution))
+    return scan
+
+
+@pytest.mark.parametrize("reverse", [False, True])
+def test_what_the_cuda_packages_are_given(stand_ins, reverse):
+    inputs = random_inputs(2, 20, 8, 4, groups=2, rank=3)
+    assert_matches_reference("mamba_ssm", inputs, reverse=reverse, keep_last=False)
+    assert_matches_reference(
+        "mamba_ssm", inputs._replace(u=inputs.u.bfloat16()), 5e-2, reverse=reverse, keep_last=False
+    )
+    x, weight, bias = torch.randn(2, 9, 5), torch.randn(5, 4), torch.randn(5)
+    assert_near(
+        mamba_ssm_adapter.causal_conv_silu(x, weight, bias, reverse), causal_conv_silu(x, weight, bias, reverse)
+    )
+
+
+def test_the_first_use_check_tells_right_from_wrong(stand_ins):
+    state = torch.get_rng_state()
+    with torch.inference_mode(), torch.autocast("cpu", torch.bfloat16):
+        assert backends.scan_error("mamba_ssm", CPU) < 1e-5
+    assert torch.equal(torch.get_rng_state(), state)
+    stand_ins.selective_scan_fn = lambda u, delta, A, *rest, **named: strict_scan(
+        u, delta, A.detach() + 0 * A, *rest, **named
+    )
+    assert backends.scan_error("mamba_ssm", CPU) > 0.5  # the output is right, and one gradient is not
+
+
+def test_a_gpu_back_end_that_is_wrong_is_passed_over(monkeypatch):
+    monkeypatch.setattr(backends, "find_spec", lambda name: True)
+    monkeypatch.setattr(backends, "scan_error", lambda name, device: {"mamba_ssm": float("nan"), "triton": 1e-6}[name])
+    device = torch.device("cuda", 101)
+    assert scan_backend(device) == "triton"
+    with use_backend("mamba_ssm"), pytest.raises(backends.BackendError, match="differs from the reference"):
+        scan_backend(device)
+
+
+def test_defaults_and_forcing(monkeypatch):
+    assert (scan_backend(CPU), scan_backend(torch.device("mps"))) == ("cpu", "chunked")
+    monkeypatch.setenv("SSMLAB_SCAN", "reference")
+    with use_backend("auto"):
+        assert scan_backend(CPU) == "reference"
+    for name, message in (("mamba_ssm", "needs a CUDA device"), ("quick", "no scan back end")):
+        with use_backend(name), pytest.raises(backends.BackendError, match=message):
+            scan_backend(CPU)
+
+
+def test_the_library_is_light_and_works_with_nowhere_to_cache():
+    script = """
+import sys, torch, ssmlab.models
+from ssmlab.ops.conv import causal_conv_silu
+assert causal_conv_silu(torch.ones(1, 3, 2), torch.ones(2, 4), None)[0, 2, 0] > 2.8
+assert not {"lightning", "hydra", "omegaconf", "wandb", "cv2"} & set(sys.modules)
+"""
+    only_a_dead_end = {
+        "NUMBA_CACHE_LOCATOR_CLASSES": "UserProvidedCacheLocator",
+        "NUMBA_CACHE_DIR": f"{os.devnull}/cache",
+    }
+    subprocess.run([sys.executable, "-c", script], check=True, env=os.environ | only_a_dead_end)
+
+
+@pytest.mark.filterwarnings("ignore:.*fork")
+def test_kernels_run_in_forked_workers():
+    inputs = random_inputs(4, 50, 32, 4)
+    want = backends.run_backend("cpu", inputs, True, False, False)[0]
+    loader = torch.utils.data.DataLoader(
+        [0],
+        num_workers=1,
+        timeout=60,
+        multiprocessing_context="fork",
+        collate_fn=lambda _: backends.run_backend("cpu", inputs, True, False, False)[0],
+    )
+    assert torch.equal(next(iter(loader)), want)

@@ -1,0 +1,17 @@
+"""The Triton kernels with no GPU: right in the interpreter, and compiling for A100 and H100."""
+
+import os
+import subprocess
+import sys
+
+import pytest
+
+pytest.importorskip("triton")
+
+
+@pytest.mark.parametrize("check", ["interpret", "build"])
+def test_without_a_gpu(check, request, tmp_path):
+    environment = os.environ | {"TRITON_INTERPRET": str(int(check == "interpret")), "TRITON_CACHE_DIR": str(tmp_path)}
+    command = [sys.executable, "-m", "tests.ops.triton_checks", check]
+    done = subprocess.run(command, env=environment, cwd=request.config.rootpath, capture_output=True, text=True)
+    assert done.returncode == 0, done.stderr

@@ -1,0 +1,58 @@
+import numpy as np
+import pytest
+import torch
+import torch.nn.functional as F
+
+from ssmlab.data.deform import random_field
+from ssmlab.metrics.registration import folded_share
+from ssmlab.ops.matching import box_mean, local_correlation, mind
+from ssmlab.ops.warp import compose, integrate, invert, resize_field, warp
+from tests.scans import assert_near
+
+
+def shift(dx, dy, height, width):
+    return torch.tensor([dx, dy], dtype=torch.float32).view(1, 2, 1, 1).expand(1, 2, height, width)
+
+
+@pytest.mark.parametrize("size", [(1, 1), (5, 9), (64, 33)])
+def test_a_zero_field_is_the_identity(size):
+    image = torch.rand(2, 3, *size)
+    assert_near(warp(image, torch.zeros(2, 2, *size)), image, 1e-5)
+
+
+def test_a_shift_has_the_stated_sign_and_axis():
+    image = torch.rand(1, 1, 10, 17)
+    assert_near(warp(image, shift(3, -2, 10, 17))[..., 2:, :-3], image[..., :-2, 3:], 1e-5)
+
+
+def test_resizing_scales_each_axis():
+    assert_near(resize_field(shift(3, -2, 10, 20), (30, 10)), shift(1.5, -6, 30, 10))
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_integration_does_not_fold_and_can_be_undone(seed):
+    gentle = random_field((60, 80), 3, np.random.default_rng(seed))
+    inner = (..., slice(15, -15), slice(15, -15))
+    assert compose(integrate(gentle), integrate(-gentle))[inner].abs().max() < 0.05
+    assert compose(invert(gentle), gentle)[inner].abs().max() < 0.05
+    torch.manual_seed(seed)
+    wild = F.interpolate(5 * torch.randn(1, 2, 6, 8), (60, 80), mode="bicubic")
+    assert folded_share(integrate(wild)[inner]) == 0 < folded_share(wild)
+
+
+def test_local_correlation_matches_a_loop_over_shifts():
+    torch.manual_seed(0)
+    fixed, moving = (torch.randn(2, 5, 6, 9, requires_grad=True) for _ in range(2))
+    padded = F.pad(moving, (2,) * 4)
+    want = torch.stack([(fixed * padded[..., y : y + 6, x : x + 9]).sum(1) for y in range(5) for x in range(5)], 1)
+    got, seed = local_correlation(fixed, moving, 2), torch.randn(want.shape)
+    assert_near(got, want)
+    for a, b in zip(*(torch.autograd.grad(y, (fixed, moving), seed) for y in (got, want))):
+        assert_near(a, b)
+
+
+def test_box_mean_and_mind():
+    image = torch.rand(1, 1, 12, 15)
+    assert_near(box_mean(image, 2), F.avg_pool2d(F.pad(image, (2,) * 4, mode="replicate"), 5, 1))
+    assert_near(mind(1 - image), mind(image))
+    assert mind(torch.zeros(1, 1, 4, 4)).eq(1).all()

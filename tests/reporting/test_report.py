@@ -1,0 +1,73 @@
+import html.parser
+import json
+import shutil
+from pathlib import Path
+
+import pytest
+
+from tests.commands import metrics, record, refusal, ssmlab, table
+
+AWKWARD = "<b>=1+1_é&"
+
+
+def copy_of(source, name, psnr=None, **changes):
+    folder = Path(shutil.copytree(source, Path("runs", name)))
+    (folder / "run.json").write_text(json.dumps(record(source) | changes))
+    if psnr:
+        (folder / "metrics.json").write_text(json.dumps(metrics(source) | {"test/psnr": psnr}))
+
+
+def test_only_seeds_are_averaged(denoiser, capsys):
+    for seed, psnr in enumerate((30, 31, 35)):
+        copy_of(denoiser, f"a{seed}", psnr, seed=seed, paper={"psnr": 33.53})
+    copy_of(denoiser, "b-a-copy", 99)
+    copy_of(denoiser, "c-other-rate", 20, variant="v", identity=record(denoiser)["identity"] | {"optimizer.lr": 1})
+    copy_of(denoiser, "d-other-data", 10, benchmark="b")
+    copy_of(denoiser, "e-unfinished", 5, seed=9, finished=False)
+    ssmlab("report", "runs", "runs/a0")
+    rows = [(row["run"], row["seeds"], float(row["psnr"])) for row in table("report/table.csv")]
+    assert rows == [
+        ("cu_mamba_small (optimizer.lr=0.02)", "3", 32),
+        ("cu_mamba_small (optimizer.lr=1)", "1", 20),
+        ("cu_mamba_small", "1", 10),
+    ]
+    screen = capsys.readouterr().out
+    for text in (screen, Path("report/table.md").read_text(), Path("report/report.html").read_text()):
+        assert "32.00 ± 2.65" in text and "33.53" in text
+    assert r"32.00 $\pm$ 2.65" in Path("report/table.tex").read_text()
+    assert "e-unfinished is not finished" in screen and "b-a-copy repeats" in screen
+
+
+class Page(html.parser.HTMLParser):
+    def __init__(self, text):
+        super().__init__()
+        self.tags, self.texts, self.addresses = set(), [], []
+        self.feed(text)
+
+    def handle_starttag(self, tag, attributes):
+        self.tags.add(tag)
+        self.addresses += [value for name, value in attributes if name in ("src", "href")]
+
+    def handle_data(self, data):
+        self.texts.append(data)
+
+
+@pytest.mark.parametrize("source", ["denoiser", "registrar"])
+def test_names_stay_text(source, request, capsys):
+    source = request.getfixturevalue(source)
+    samples = [sample | {"name": AWKWARD} for sample in record(source)["samples"]]
+    copy_of(source, "a", name=AWKWARD, samples=samples, notes=[AWKWARD, "[/red] $x^$"])
+    copy_of(source, "b", name="=1+1 $x^$ [/red]", variant="v")
+    ssmlab("report", "runs")
+    page = Page(Path("report/report.html").read_text(encoding="utf-8"))
+    assert "b" not in page.tags and AWKWARD in page.texts and f"sample: {AWKWARD}" in page.texts
+    assert len(page.addresses) > 3 and all(address.startswith("data:image/png") for address in page.addresses)
+    assert [row["run"] for row in table("report/table.csv")] == [AWKWARD, "'=1+1 $x^$ [/red]"]
+    assert r"\textless{}b\textgreater{}=1+1\_é\& &" in Path("report/table.tex").read_text(encoding="utf-8")
+    assert r"| \<b\>=1+1\_é\& |" in Path("report/table.md").read_text(encoding="utf-8")
+    assert "=1+1 $x^$ [/red]" in capsys.readouterr().out
+
+
+def test_nothing_to_report():
+    assert "no finished run" in refusal(ssmlab, "report", ".")
+    assert "no folder absent" in refusal(ssmlab, "report", "absent")

@@ -1,0 +1,82 @@
+import math
+import shutil
+from pathlib import Path
+
+import pytest
+import torch
+
+import ssmlab
+from ssmlab.store.model import read_model
+from ssmlab.store.run_folder import RunFolder
+from ssmlab.tasks.registration import Registration
+from tests import layouts
+from tests.commands import SHORT, TINY_EXTRACTORS, TINY_REGISTRATION, metrics, record, refusal, run, table
+
+
+def test_one_command_runs_both_stages(registrar):
+    scores = metrics(registrar)
+    assert all(
+        math.isfinite(scores[f"test/{p}{k}"])
+        for k in ("dice", "mse", "ncc", "ssim", "folded")
+        for p in ("", "input_", "refined_")
+    )
+    assert not any("dice" in key for key in scores if key.startswith("val/"))
+    assert "test/mi_correlation" in metrics(registrar / "ag_net")
+    terms = {key for row in RunFolder(registrar).read_history() for key in row}
+    assert {f"train/{term}" for term in ("similarity", "smoothness", "guidance", "reconstruction")} <= terms
+    assert sum(row["split"] == "test" for row in table(registrar / "pairs.csv")) == 3
+    assert "MI, moving" in record(registrar)["samples"][0]["captions"]
+
+
+def test_the_model_needs_no_teacher(registrar):
+    shutil.copy(registrar / "model.safetensors", "alone.safetensors")
+    run(
+        "mode=test",
+        "checkpoint=alone.safetensors",
+        *[a for a in TINY_REGISTRATION if a.startswith("data")],
+        "run_dir=run",
+    )
+    assert metrics("run")["test/dice"] == metrics(registrar)["test/dice"]
+
+
+def test_a_given_teacher_is_used_and_stays_frozen(registrar, monkeypatch):
+    teachers, set_teacher = [], Registration.set_teacher
+    monkeypatch.setattr(Registration, "set_teacher", lambda task, net: teachers.append(net) or set_teacher(task, net))
+    run(
+        "model=mambareg",
+        *TINY_REGISTRATION,
+        f"teacher.checkpoint={registrar / 'ag_net'}",
+        "optimizer.lr=0.1",
+        "run_dir=run",
+    )
+    stored = read_model(registrar / "ag_net").weights
+    assert all(torch.equal(weight, stored[name]) for name, weight in teachers[0].state_dict().items())
+    assert RunFolder(Path("run")).read_history()[0]["train/guidance"] > 0 and not Path("run/ag_net").exists()
+    assert "needs a disentanglement model" in refusal(
+        run, "model=mambareg", *TINY_REGISTRATION, f"teacher.checkpoint={registrar}"
+    )
+
+
+def test_ag_net_alone():
+    run("model=ag_net", *TINY_REGISTRATION, "run_dir=run")
+    assert type(ssmlab.load("run")).__name__ == "AGNet"
+
+
+@pytest.mark.parametrize(
+    ("data", "settings"),
+    [
+        ("roadscene", ["trainer.precision=bf16-mixed"]),
+        ("misaligned_pairs", []),
+        ("misaligned_pairs", ["task.similarity=mutual_information"]),
+    ],
+)
+def test_two_folders(data, settings, tmp_path):
+    layouts.two_modalities(
+        tmp_path / "set" / "clone", ("crop_LR_visible", "cropinfrared") if data == "roadscene" else ("moving", "fixed")
+    )
+    command = "model=mambareg_plus", f"data={data}", "data.root=set", "data.crop=[16,24]", *TINY_EXTRACTORS, *SHORT
+    run(*command, *settings, "run_dir=run")
+    assert all(map(math.isfinite, metrics("run").values()))
+    assert ("test/epe" in metrics("run")) == Path("run/ag_net").exists() == (data == "roadscene")
+    if data == "misaligned_pairs":
+        assert "needs aligned pairs" in refusal(run, *command, "task.similarity=mse")
