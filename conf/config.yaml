@@ -27,7 +27,7 @@ test:
 
 hydra:
   searchpath:
-    - file://${oc.env:SSMLAB_EXPERIMENTS}
+    - file://${ssmlab_experiments:}
   output_subdir: null
   run:
     dir: .

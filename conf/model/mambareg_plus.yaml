@@ -12,14 +12,15 @@ model:
   mife_mamba: none
   head_mamba: bi
   state_size: 16
-  strides: [8, 8, 4]
-  width: 48
-  smoothing: 2
+  strides: [8, 4, 4]
+  width: 32
+  smoothing: 3
   integration_steps: 7
   extractors: true
 
 task:
   field_weight: 10
+  matching_weight: 20
 
 optimizer:
   lr: 2.0e-3
@@ -32,7 +33,9 @@ teacher:
   max_steps: 300
   task:
     agreement_weight: 0.1
-    md_weight: 0.1
+    md_weight: 1.0
+  optimizer:
+    lr: 2.0e-2
 
 test:
   refine: true

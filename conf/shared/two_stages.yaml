@@ -15,5 +15,8 @@ teacher:
     _target_: ssmlab.tasks.disentanglement.Disentanglement
     agreement_weight: 0.0
     md_weight: 0.0
-  optimizer: ${optimizer}
+  optimizer:
+    _target_: torch.optim.Adam
+    lr: ${optimizer.lr}
+    fused: true
   schedule: ${schedule}

@@ -7,6 +7,7 @@ task:
   guidance_weight: 25 # with 0 there is no first stage
   reconstruction_weight: 10
   field_weight: 0 # not in the paper
+  matching_weight: 0 # not in the paper
   similarity: auto # mse, mind or mutual_information
   roi_mask: true
 

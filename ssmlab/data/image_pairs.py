@@ -64,7 +64,7 @@ class AlignedPairs(RegistrationData[ImagePair]):
     moving_dir: str = "moving"
     fixed_dir: str = "fixed"
     size: Side = 256
-    crop: tuple[Side, Side] = (112, 176)
+    crop: tuple[Side, Side] = (96, 144)
     max_shift: NonNegativeFloat = 0.04
     val_share: Share = 0.1
     test_share: Share = 0.2

@@ -1,10 +1,14 @@
 """The terms of MambaReg's loss, and similarities for pairs that have no aligned copy."""
 
+import math
+
 import torch
+import torch.nn.functional as F
 from kornia.losses import mutual_information_loss_2d
 from torch import Tensor
 
-from ssmlab.ops.matching import mind
+from ssmlab.ops.matching import Match, mind
+from ssmlab.ops.warp import pixel_grid
 
 _BINS = 16
 
@@ -23,6 +27,16 @@ def smoothness(field: Tensor) -> Tensor:
 def field_error(field: Tensor, true: Tensor) -> Tensor:
     """The end-point error, rounded off at zero so that it has a gradient there."""
     return ((field - true).square().sum(1) + 1e-2).sqrt().mean()
+
+
+def matching_error(match: Match, true: Tensor) -> Tensor:
+    """The cross-entropy of a belief against the true shift, which is shared among the four whole shifts around it."""
+    side = math.isqrt(match.logits.shape[1])
+    true = F.avg_pool2d(true, match.stride, ceil_mode=True) / match.stride
+    cells = (..., slice(true.shape[2]), slice(true.shape[3]))  # the network may have padded the image
+    shifts = (pixel_grid(side, side, true) - side // 2).view(2, -1, 1, 1)
+    shares = (1 - ((true - match.start[cells])[:, :, None] - shifts).abs()).clamp(min=0).prod(1)
+    return -(shares * match.logits[cells].log_softmax(1)).sum(1).mean()
 
 
 def mind_distance(warped: Tensor, fixed: Tensor) -> Tensor:

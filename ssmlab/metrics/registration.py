@@ -51,8 +51,15 @@ def end_point_error(field: Tensor, true: Tensor) -> Tensor:
     return (field - true).square().sum(1).sqrt().flatten(1).mean(1)
 
 
+def interior(x: Tensor) -> Tensor:
+    """Without an eighth at each side. Padding leaves the same frame in any two filtered images, which is no agreement."""
+    down, across = x.shape[2] // 8, x.shape[3] // 8
+    return x[..., down : x.shape[2] - down, across : x.shape[3] - across]
+
+
 def disentanglement(x: Tensor, y: Tensor, parts: Parts) -> dict[str, Tensor]:
     """For an aligned pair. A share near 0 means that nothing was split; the MIs should agree more than the images."""
+    x, y, parts = interior(x), interior(y), Parts(*map(interior, parts))
     images = {"x": x, "y": y}
     shares = {
         f"{name[:2]}_share_{name[-1]}": _variance(part) / _variance(images[name[-1]]).clamp(min=1e-6)

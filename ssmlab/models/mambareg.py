@@ -7,6 +7,7 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from ssmlab.layers.sparse_coding import Disentangler, MambaKind, Parts, pixel_mamba
+from ssmlab.ops.matching import Match
 from ssmlab.ops.warp import warp
 
 
@@ -15,6 +16,7 @@ class Analysis(NamedTuple):
 
     field: Tensor
     earlier: tuple[Tensor, ...] = ()  # a coarse-to-fine head's estimates on the way, at full size
+    matches: tuple[Match, ...] = ()  # and its beliefs
     parts: Parts | None = None
     rebuilt: tuple[Tensor, Tensor] | None = None
 
@@ -26,8 +28,7 @@ class DisentangledRegistration(nn.Module):
         super().__init__()
         self.extractors = extractors
 
-    def fields(self, moving: Tensor, fixed: Tensor, mi_x: Tensor, mi_y: Tensor) -> list[Tensor]:
-        """The head's estimates, the final one last."""
+    def head(self, moving: Tensor, fixed: Tensor, mi_x: Tensor, mi_y: Tensor) -> Analysis:
         raise NotImplementedError
 
     def set_activation_checkpointing(self, enabled: bool) -> None:
@@ -41,12 +42,14 @@ class DisentangledRegistration(nn.Module):
 
     def analyse(self, moving: Tensor, fixed: Tensor, rebuild: bool = True) -> Analysis:
         """The paper's text warps R_x to rebuild the fixed image. R_y is the one in its modality, and InMIR's choice."""
-        parts = None if self.extractors is None else self.extractors.split(moving, fixed)
-        *earlier, field = self.fields(moving, fixed, *((moving, fixed) if parts is None else (parts.mi_x, parts.mi_y)))
-        if parts is None or self.extractors is None or not rebuild:
-            return Analysis(field, tuple(earlier), parts)
+        if self.extractors is None:
+            return self.head(moving, fixed, moving, fixed)
+        parts = self.extractors.split(moving, fixed)
+        analysis = self.head(moving, fixed, parts.mi_x, parts.mi_y)._replace(parts=parts)
+        if not rebuild:
+            return analysis
         r_x, r_y = self.extractors.mife(parts.mi_x).split(1, 1)
-        return Analysis(field, tuple(earlier), parts, (parts.md_x + r_x, parts.md_y + warp(r_y, field)))
+        return analysis._replace(rebuilt=(parts.md_x + r_x, parts.md_y + warp(r_y, analysis.field)))
 
 
 def leaky_conv(inputs: int, outputs: int, stride: int = 1, dilation: int = 1) -> nn.Sequential:
@@ -99,11 +102,11 @@ class MambaReg(DisentangledRegistration):
         nn.init.normal_(self.to_field.weight, std=1e-5)
         self.to_field.bias = nn.Parameter(torch.zeros(2))
 
-    def fields(self, moving: Tensor, fixed: Tensor, mi_x: Tensor, mi_y: Tensor) -> list[Tensor]:
+    def head(self, moving: Tensor, fixed: Tensor, mi_x: Tensor, mi_y: Tensor) -> Analysis:
         skips = [pad_to(torch.cat([mi_x, mi_y], 1), 2 ** len(self.encoder))]
         for level in self.encoder:
             skips.append(level(skips[-1]))
         x = self.context(skips.pop())
         for level in self.decoder:
             x = torch.cat([F.interpolate(level(x), scale_factor=2.0), skips.pop()], 1)
-        return [self.to_field(self.finish(x))[..., : fixed.shape[2], : fixed.shape[3]].to(fixed.dtype)]
+        return Analysis(self.to_field(self.finish(x))[..., : fixed.shape[2], : fixed.shape[3]].to(fixed.dtype))

@@ -8,8 +8,8 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from ssmlab.layers.sparse_coding import Disentangler, MambaKind, pixel_mamba
-from ssmlab.models.mambareg import DisentangledRegistration, leaky_conv, pad_to
-from ssmlab.ops.matching import MIND_CHANNELS, box_mean, local_correlation, mind
+from ssmlab.models.mambareg import Analysis, DisentangledRegistration, leaky_conv, pad_to
+from ssmlab.ops.matching import MIND_CHANNELS, Match, box_mean, local_correlation, mind
 from ssmlab.ops.warp import integrate, pixel_grid, resize_field, warp
 
 _RADIUS = 3
@@ -17,7 +17,10 @@ _SHIFTS = 2 * _RADIUS + 1
 
 
 class _Correction(nn.Module):
-    """Reads how well the features match at each small shift, and proposes a change of velocity."""
+    """Reads how well the features match at each small shift, and proposes a change of velocity.
+
+    With smoothing it starts as a classical matcher: the expected shift, averaged by how sure each place is.
+    """
 
     def __init__(self, features: int, width: int, mamba: MambaKind, state_size: int, smoothing: int) -> None:
         super().__init__()
@@ -26,23 +29,26 @@ class _Correction(nn.Module):
         self.read = leaky_conv(_SHIFTS**2 + features + 4, width)
         self.context = pixel_mamba(width, mamba, state_size)
         self.spread = nn.ModuleList(leaky_conv(width, width, dilation=dilation) for dilation in (2, 4, 1))
-        self.propose = nn.Conv2d(width, 3, 3, padding=1)
+        self.propose = nn.Conv2d(width, 3 if smoothing else 2, 3, padding=1)
         for parameter in self.propose.parameters():
             nn.init.zeros_(parameter)
 
-    def forward(self, warped: Tensor, fixed: Tensor, velocity: Tensor) -> Tensor:
+    def forward(self, warped: Tensor, fixed: Tensor, velocity: Tensor) -> tuple[Tensor, Tensor]:
+        """The change, and the logits of the shifts."""
         match = local_correlation(F.normalize(fixed, dim=1), F.normalize(warped, dim=1), _RADIUS)
-        belief = (box_mean(match, 1) * self.log_sharpness.exp()).softmax(1)
-        shifts = (pixel_grid(_SHIFTS, _SHIFTS, belief) - _RADIUS).view(2, -1, 1, 1)
-        x = self.context(self.read(torch.cat([match, fixed, F.conv2d(belief, shifts), velocity / _RADIUS], 1)))
+        logits = box_mean(match, max(1, self.smoothing - 1)).to(velocity.dtype) * self.log_sharpness.exp()
+        belief = logits.softmax(1)
+        expected = F.conv2d(belief, (pixel_grid(_SHIFTS, _SHIFTS, belief) - _RADIUS).view(2, -1, 1, 1))
+        x = self.context(self.read(torch.cat([match, fixed, expected, velocity / _RADIUS], 1)))
         for layer in self.spread:
             x = x + layer(x)
-        change, trust = self.propose(x).to(velocity.dtype).split((2, 1), 1)
+        proposal = self.propose(x).to(velocity.dtype)
         if not self.smoothing:
-            return change
-        trust = (4 * torch.tanh(trust / 4)).exp()  # a weighted mean lets textured places speak for blank ones
-        sums = box_mean(box_mean(torch.cat([change * trust, trust], 1), self.smoothing), self.smoothing)
-        return sums[:, :2] / sums[:, 2:]
+            return proposal, logits
+        trust = (4 * torch.tanh(proposal[:, 2:] / 4)).exp() * belief.amax(1, keepdim=True)
+        sums = torch.cat([(expected + proposal[:, :2]) * trust, trust], 1)
+        sums = box_mean(box_mean(sums, self.smoothing), self.smoothing)  # textured places speak for blank ones
+        return sums[:, :2] / sums[:, 2:], logits
 
 
 class MambaRegPlus(DisentangledRegistration):
@@ -68,9 +74,9 @@ class MambaRegPlus(DisentangledRegistration):
         mife_mamba: MambaKind = "none",
         head_mamba: MambaKind = "bi",
         state_size: int = 16,
-        strides: Sequence[int] = (8, 8, 4),
-        width: int = 48,
-        smoothing: int = 2,
+        strides: Sequence[int] = (8, 4, 4),
+        width: int = 32,
+        smoothing: int = 3,
         integration_steps: int = 7,
         extractors: bool = True,
     ) -> None:
@@ -104,19 +110,22 @@ class MambaRegPlus(DisentangledRegistration):
         for depth, level in enumerate(encoder, 1):
             x = level(x)
             if 2**depth in self.strides:
-                levels[2**depth] = embed[str(2**depth)](x)
+                features = embed[str(2**depth)](x)
+                levels[2**depth] = features - features.mean((2, 3), keepdim=True)  # or all shifts would look alike
         return levels
 
-    def fields(self, moving: Tensor, fixed: Tensor, mi_x: Tensor, mi_y: Tensor) -> list[Tensor]:
+    def head(self, moving: Tensor, fixed: Tensor, mi_x: Tensor, mi_y: Tensor) -> Analysis:
         movings = self._pyramid(moving, mi_x, self.encoder_x, self.embed_x)
         fixeds = self._pyramid(fixed, mi_y, self.encoder_y, self.embed_y)
         velocity = field = torch.zeros_like(fixeds[self.strides[0]][:, :2], dtype=fixed.dtype)
-        estimates = []
+        estimates, matches = [], []
         for stride, stage in zip(self.strides, self.stages):
             size = fixeds[stride].shape[2:]
             velocity, field = resize_field(velocity, size), resize_field(field, size)
-            velocity = velocity + stage(warp(movings[stride], field, padding="zeros"), fixeds[stride], velocity)
+            change, logits = stage(warp(movings[stride], field, padding="zeros"), fixeds[stride], velocity)
+            matches.append(Match(logits, field.detach(), stride))
+            velocity = velocity + change
             field = integrate(velocity, self.integration_steps)
             full = resize_field(field, (size[0] * stride, size[1] * stride))
             estimates.append(full[..., : fixed.shape[2], : fixed.shape[3]])
-        return estimates
+        return Analysis(estimates[-1], tuple(estimates[:-1]), tuple(matches))

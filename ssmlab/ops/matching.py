@@ -1,11 +1,21 @@
 """Compare images from different modalities: a descriptor that they share, and a local cost volume."""
 
+from typing import NamedTuple
+
 import torch
 import torch.nn.functional as F
 from torch import Tensor
 
 _NEIGHBOURS = [(dy, dx) for dy in (0, 1, 2) for dx in (0, 1, 2) if (dy, dx) != (1, 1)]
 MIND_CHANNELS = len(_NEIGHBOURS)
+
+
+class Match(NamedTuple):
+    """A belief over the shifts of ``local_correlation``, on a grid of cells ``stride`` pixels wide."""
+
+    logits: Tensor
+    start: Tensor  # the field, in cells, from which the shifts count
+    stride: int
 
 
 def box_mean(x: Tensor, radius: int) -> Tensor:

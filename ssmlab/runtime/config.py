@@ -60,10 +60,10 @@ class _Teacher:
 
 
 def nearest(key: str, valid: Iterable[str]) -> str:
-    """The last part of a dotted key counts twice, so that a key in the wrong section is found too."""
+    """By the whole key, by its last part for a key in the wrong section, and by its letters for swapped ones."""
 
     def likeness(other: str) -> float:
-        pairs = ((key, other), (key.rpartition(".")[2], other.rpartition(".")[2]))
+        pairs = ((key, other), (key.rpartition(".")[2], other.rpartition(".")[2]), (sorted(key), sorted(other)))
         return sum(difflib.SequenceMatcher(None, a, b).ratio() for a, b in pairs)
 
     return max(valid, key=likeness)

@@ -24,7 +24,7 @@ from ssmlab.runtime.config import flatten, nearest, unknown_key
 _PACKAGE = Path(__file__).resolve().parents[1]
 _HOME = _PACKAGE if (_PACKAGE / "conf").is_dir() else _PACKAGE.parent  # in a wheel, or in a checkout
 CONFIG_DIR = str(_HOME / "conf")
-os.environ["SSMLAB_EXPERIMENTS"] = str(_HOME / "experiments")  # conf/config.yaml puts it on the search path
+OmegaConf.register_new_resolver("ssmlab_experiments", lambda: str(_HOME / "experiments"))  # for the search path
 
 
 def run_one(composed: DictConfig) -> None:

@@ -1,6 +1,7 @@
 """``model.safetensors``: the weights, and all that is needed to rebuild the network."""
 
 import hashlib
+import itertools
 import json
 import pkgutil
 from collections.abc import Mapping
@@ -61,8 +62,7 @@ class StoredModel:
         try:
             kind = OWN_NETWORKS[self.card.network] if network is None else pkgutil.resolve_name(network)
             if network is None:  # see that the weights fit before the file's numbers take any memory
-                with torch.device("meta"):
-                    self._check_fit(kind(**self.card.arguments))
+                self._check_fit(self._sketch(kind))
             with torch.random.fork_rng(devices=[]):
                 built = kind(**self.card.arguments)
         except (ImportError, AttributeError, TypeError, ValueError, KeyError, RuntimeError) as error:
@@ -73,6 +73,17 @@ class StoredModel:
                 f"Cannot build {network or self.card.network} for {self.path}: {error}. {remedy}"
             ) from error
         return self.load_into(built).eval()
+
+    def _sketch(self, kind: type[nn.Module]) -> nn.Module:
+        """The network with no storage. A file that asks for far more layers than it has weights is stopped early."""
+        made = itertools.count()
+
+        def count(*_: Any) -> None:
+            if next(made) > 2 * len(self.weights):
+                raise UserError(f"The weights in {self.path} do not fit the network that it describes. Copy it again.")
+
+        with torch.device("meta"), nn.modules.module.register_module_parameter_registration_hook(count):
+            return kind(**self.card.arguments)
 
     def load_into(self, network: nn.Module) -> nn.Module:
         self._check_fit(network)

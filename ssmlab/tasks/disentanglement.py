@@ -9,7 +9,7 @@ from torch import Tensor, nn
 from ssmlab.data.base import Item
 from ssmlab.inference.register import PairInputs, Registrar, stretch
 from ssmlab.io.images import to_pixels
-from ssmlab.metrics.registration import disentanglement, mse, ncc
+from ssmlab.metrics.registration import disentanglement, interior, mse, ncc
 from ssmlab.tasks.base import Evaluation, Optimisation, Task, Testing, as_floats
 from ssmlab.tasks.scoreboard import Panels
 from ssmlab.viz.registration import split_panels
@@ -43,7 +43,7 @@ class Disentanglement(Task):
     def _terms(self, network: nn.Module, x: Tensor, y: Tensor) -> tuple[dict[str, Tensor], Any]:
         rebuilt_x, rebuilt_y, parts = network(x, y)
         reconstruction = (mse(rebuilt_x, x) + mse(rebuilt_y, y)).mean()
-        disagreement = 1 - ncc(parts.mi_x, parts.mi_y).mean()
+        disagreement = 1 - ncc(interior(parts.mi_x), interior(parts.mi_y)).mean()
         md_energy = parts.md_x.float().square().mean() + parts.md_y.float().square().mean()
         loss = reconstruction + self.agreement_weight * disagreement + self.md_weight * md_energy
         return {"loss": loss, "reconstruction": reconstruction}, parts

@@ -12,6 +12,7 @@ from ssmlab.inference.register import PairInputs, Registrar, stretch
 from ssmlab.io.images import to_pixels
 from ssmlab.losses.registration import (
     field_error,
+    matching_error,
     mind_distance,
     negative_mutual_information,
     roi_weighted_mse,
@@ -34,6 +35,7 @@ class Registration(Task):
     Args:
         similarity_weight, smoothness_weight, guidance_weight, reconstruction_weight: Eq. 8's alpha to delta.
         field_weight: Not in the paper. Weighs the error against the field that the data itself drew, if it drew one.
+        matching_weight: Likewise, for the beliefs of a head that matches features.
         similarity: ``mse`` is Eq. 5, and needs an aligned copy. ``auto`` is that where there is one, and else ``mind``.
         roi_mask: Whether Eq. 5 uses the data's mask.
     """
@@ -54,6 +56,7 @@ class Registration(Task):
         guidance_weight: NonNegativeFloat = 25.0,
         reconstruction_weight: NonNegativeFloat = 10.0,
         field_weight: NonNegativeFloat = 0.0,
+        matching_weight: NonNegativeFloat = 0.0,
         similarity: Literal["auto", "mse", "mind", "mutual_information"] = "auto",
         roi_mask: bool = True,
     ) -> None:
@@ -69,6 +72,7 @@ class Registration(Task):
             "guidance": guidance_weight,
             "reconstruction": reconstruction_weight,
             "field": field_weight,
+            "matching": matching_weight,
         }
         self._teachers: list[Any] = []  # in a list, it stays out of the checkpoints, the optimiser and DDP
 
@@ -94,7 +98,7 @@ class Registration(Task):
             stretch(batch["fixed"]),
             stretch(batch["aligned"]) if "aligned" in batch else None,
         )
-        field, earlier, parts, rebuilt = _analyse(self.network, x, y, rebuild=True)
+        field, earlier, matches, parts, rebuilt = _analyse(self.network, x, y, rebuild=True)
         warped = warp(x, field)
         terms = {
             "similarity": self._dissimilarity(warped, y, aligned, batch.get("mask")),
@@ -109,13 +113,15 @@ class Registration(Task):
         if self.weights["field"] and "field" in batch:
             errors = [field_error(estimate, batch["field"]) for estimate in (field, *reversed(earlier))]
             terms["field"] = torch.stack([error / 2**age for age, error in enumerate(errors)]).sum()
+        if self.weights["matching"] and "field" in batch and matches:
+            terms["matching"] = torch.stack([matching_error(match, batch["field"]) for match in matches]).sum()
         return {"loss": torch.stack([self.weights[key] * term for key, term in terms.items()]).sum(), **terms}
 
     def evaluate(self, item: Item, testing: bool) -> Evaluation:
         registrar = Registrar(self.scored, self.inputs)
         x, y = registrar.prepare(item["moving"], item["fixed"])
         aligned = registrar.prepare(item["aligned"], item["fixed"])[0] if "aligned" in item else None
-        field, _, parts, _ = _analyse(self.scored, x, y, rebuild=False)
+        field, _, _, parts, _ = _analyse(self.scored, x, y, rebuild=False)
         fields = {"": field, "input_": torch.zeros_like(field)}
         if testing and self.testing.refine:
             fields["refined_"] = registrar.refined(x, y, field)

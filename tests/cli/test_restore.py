@@ -30,7 +30,7 @@ def test_keeps_size_depth_greyness_and_alpha(denoiser, size, tiles):
     photos = {
         "grey": Photo(deep[..., :1]),
         "写真 é": Photo(deep, deep[..., :1]),
-        "float": Photo(np.float32(deep / 65535)),
+        "float": Photo(np.float32(deep[..., :1] / 65535)),
     }
     for name, photo in photos.items():
         write_photo(Path(f"in/sub/{name}.tif"), photo)

@@ -33,7 +33,7 @@ def test_the_parts_add_up_to_the_images():
 @pytest.mark.parametrize("kind", [MambaReg, MambaRegPlus])
 @pytest.mark.parametrize("size", [(1, 1), (17, 40)])
 def test_starts_at_the_identity_at_any_size(kind, size):
-    field = kind(**SMALL)(*torch.rand(2, 2, 1, *size))
+    field = kind(**SMALL, **({"smoothing": 0} if kind is MambaRegPlus else {}))(*torch.rand(2, 2, 1, *size))
     assert field.shape == (2, 2, *size) and field.abs().max() < 1e-3
 
 

@@ -10,7 +10,7 @@ from tests.commands import metrics, record, refusal, ssmlab, table
 AWKWARD = "<b>=1+1_é&"
 
 
-def copy_of(source, name, psnr=None, **changes):
+def copy_of(source, name, psnr=None, /, **changes):
     folder = Path(shutil.copytree(source, Path("runs", name)))
     (folder / "run.json").write_text(json.dumps(record(source) | changes))
     if psnr:

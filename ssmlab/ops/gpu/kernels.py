@@ -138,8 +138,9 @@ def scan_forward(
             gate = _read(z, row, d_in)
             out *= gate * tl.sigmoid(gate)
         tl.store(y + row, out, d_in)
-    if KEEP_LAST:
-        tl.store(last + (first // length * width + d[None, :]) * size + n[:, None], h, inside & ends)
+    if KEEP_LAST:  # noqa: SIM102 (one test is made when compiling, and one when running)
+        if ends:
+            tl.store(last + (first // length * width + d[None, :]) * size + n[:, None], h, inside)
 
 
 @triton.jit

@@ -1,0 +1,115 @@
+"""A registration model beside elastix on RoadScene's held-out scenes, under two kinds of synthetic deformation.
+
+    python -m experiments.benchmarks.elastix MODEL ROADSCENE
+
+Needs itk-elastix and SimpleITK. Both methods get the same grey images at full size and the same threads.
+"""
+
+import argparse
+import statistics
+import time
+from collections.abc import Callable, Iterator
+
+import itk
+import numpy as np
+import SimpleITK as sitk
+import torch
+from torch import Tensor
+
+from ssmlab.data.base import seeded
+from ssmlab.data.image_pairs import RoadScene
+from ssmlab.inference.register import PairInputs, Registrar
+from ssmlab.metrics.registration import end_point_error, folded_share
+from ssmlab.runtime.environment import describe_start
+from ssmlab.store.model import read_model
+
+Case = tuple[Tensor, Tensor, Tensor]  # moving, fixed and the true field
+Method = Callable[[Tensor, Tensor], Tensor]
+_SPACINGS = (64, 128, 256)
+_BSPLINE_MESH, _BSPLINE_DEVIATION = (4, 3), 20.0
+
+
+def our_cases(data: RoadScene, split: str) -> Iterator[Case]:
+    for pair in data.splits[split]:
+        item = data.evaluation_item(pair, split)
+        yield item["moving"][None], item["fixed"][None], item["field"][None]
+
+
+def bspline_cases(data: RoadScene, split: str) -> Iterator[Case]:
+    """Another generator, which training never saw: SimpleITK's B-splines, its resampling and its black borders."""
+    for pair in data.splits[split]:
+        aligned, fixed = data.whole_images(pair)
+        image = sitk.GetImageFromArray(aligned[0, 0].numpy())
+        transform = sitk.BSplineTransformInitializer(image, _BSPLINE_MESH)
+        transform.SetParameters(seeded("bspline", pair.name).normal(0, _BSPLINE_DEVIATION, len(transform.GetParameters())))
+        moving = sitk.GetArrayFromImage(sitk.Resample(image, transform, sitk.sitkLinear))
+        forward = sitk.TransformToDisplacementField(transform, sitk.sitkVectorFloat64, image.GetSize())
+        inverse = sitk.InvertDisplacementField(forward, 100, 0.01, 0.001, enforceBoundaryCondition=False)
+        yield torch.from_numpy(moving)[None, None], fixed, _as_field(sitk.GetArrayFromImage(inverse))
+
+
+def _as_field(array: np.ndarray) -> Tensor:
+    return torch.from_numpy(np.array(array, np.float32)).permute(2, 0, 1)[None]
+
+
+def elastix(spacing: int) -> Method:
+    """Its default affine and B-spline stages, which both maximise Mattes mutual information."""
+    parameters = itk.ParameterObject.New()
+    parameters.AddParameterMap(parameters.GetDefaultParameterMap("affine"))
+    parameters.AddParameterMap(parameters.GetDefaultParameterMap("bspline", 4, float(spacing)))
+
+    def register(moving: Tensor, fixed: Tensor) -> Tensor:
+        x, y = (itk.image_from_array(255 * image[0, 0].numpy()) for image in (moving, fixed))
+        method = itk.ElastixRegistrationMethod.New(y, x, parameter_object=parameters, log_to_console=False)
+        method.SetNumberOfThreads(torch.get_num_threads())
+        method.Update()
+        to_field = itk.TransformToDisplacementFieldFilter[itk.Image[itk.Vector[itk.F, 2], 2], itk.D].New()
+        to_field.SetTransform(method.ConvertToItkTransform(method.GetCombinationTransform()))
+        to_field.SetSize(itk.size(y))
+        to_field.Update()
+        return _as_field(itk.array_from_image(to_field.GetOutput()))
+
+    return register
+
+
+def measure(method: Method, cases: list[Case]) -> tuple[float, float, float, float]:
+    """Mean and median end-point error, the share of folded pixels, and the median seconds a pair."""
+    errors, folded, seconds = [], [], []
+    for moving, fixed, true in cases:
+        start = time.perf_counter()
+        field = method(moving, fixed)
+        seconds.append(time.perf_counter() - start)
+        errors.append(float(end_point_error(field, true)))
+        folded.append(float(folded_share(field)))
+    return statistics.mean(errors), statistics.median(errors), statistics.mean(folded), statistics.median(seconds)
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("model")
+    parser.add_argument("roadscene")
+    options = parser.parse_args()
+    stored = read_model(options.model)
+    registrar = Registrar(stored.build(), PairInputs(**stored.card.inputs))
+    data = RoadScene(root=options.roadscene, moving_dir="crop_LR_visible", fixed_dir="cropinfrared")
+    data.discover(seen=stored.card.seen)
+    print(f"{describe_start(torch.device('cpu'), 1)['device']}; {len(data.splits['test'])} test pairs\n")
+    tuning = {spacing: measure(elastix(spacing), list(our_cases(data, "val")))[0] for spacing in _SPACINGS}
+    spacing = min(tuning, key=tuning.__getitem__)
+    print("elastix on validation, by grid spacing:", ", ".join(f"{key} px: {error:.2f}" for key, error in tuning.items()))
+    methods: dict[str, Method] = {
+        "unregistered": lambda moving, fixed: torch.zeros(1, 2, *fixed.shape[2:]),
+        f"elastix, grid of {spacing} px": elastix(spacing),
+        "the network alone": lambda moving, fixed: registrar(moving, fixed, refine=False),
+        "ssmlab register": registrar,
+    }
+    print("\n| Deformation | Method | Mean error (px) | Median (px) | Folded (%) | Seconds a pair |\n|:--|:--|--:|--:|--:|--:|")
+    for title, generate in (("affine + smooth", our_cases), ("SimpleITK B-spline", bspline_cases)):
+        cases = list(generate(data, "test"))
+        for name, method in methods.items():
+            mean, median, folded, seconds = measure(method, cases)
+            print(f"| {title} | {name} | {mean:.2f} | {median:.2f} | {100 * folded:.3f} | {seconds:.2f} |", flush=True)
+
+
+if __name__ == "__main__":
+    main()
