@@ -25,7 +25,7 @@ from ssmlab.store.model import read_model
 
 Case = tuple[Tensor, Tensor, Tensor]  # moving, fixed and the true field
 Method = Callable[[Tensor, Tensor], Tensor]
-_SPACINGS = (64, 128, 256)
+_SETTINGS = ((128, 4), (128, 2), (256, 2), (512, 2), (256, 1))  # grid spacing and pyramid levels
 _BSPLINE_MESH, _BSPLINE_DEVIATION = (4, 3), 20.0
 
 
@@ -52,11 +52,11 @@ def _as_field(array: np.ndarray) -> Tensor:
     return torch.from_numpy(np.array(array, np.float32)).permute(2, 0, 1)[None]
 
 
-def elastix(spacing: int) -> Method:
+def elastix(spacing: int, levels: int) -> Method:
     """Its default affine and B-spline stages, which both maximise Mattes mutual information."""
     parameters = itk.ParameterObject.New()
-    parameters.AddParameterMap(parameters.GetDefaultParameterMap("affine"))
-    parameters.AddParameterMap(parameters.GetDefaultParameterMap("bspline", 4, float(spacing)))
+    parameters.AddParameterMap(parameters.GetDefaultParameterMap("affine", levels))
+    parameters.AddParameterMap(parameters.GetDefaultParameterMap("bspline", levels, float(spacing)))
 
     def register(moving: Tensor, fixed: Tensor) -> Tensor:
         x, y = (itk.image_from_array(255 * image[0, 0].numpy()) for image in (moving, fixed))
@@ -94,12 +94,13 @@ def main() -> None:
     data = RoadScene(root=options.roadscene, moving_dir="crop_LR_visible", fixed_dir="cropinfrared")
     data.discover(seen=stored.card.seen)
     print(f"{describe_start(torch.device('cpu'), 1)['device']}; {len(data.splits['test'])} test pairs\n")
-    tuning = {spacing: measure(elastix(spacing), list(our_cases(data, "val")))[0] for spacing in _SPACINGS}
-    spacing = min(tuning, key=tuning.__getitem__)
-    print("elastix on validation, by grid spacing:", ", ".join(f"{key} px: {error:.2f}" for key, error in tuning.items()))
+    validation = list(our_cases(data, "val"))
+    tuning = {setting: measure(elastix(*setting), validation)[0] for setting in _SETTINGS}
+    best = min(tuning, key=tuning.__getitem__)
+    print("elastix on validation, by (grid spacing, levels):", ", ".join(f"{key}: {x:.2f}" for key, x in tuning.items()))
     methods: dict[str, Method] = {
         "unregistered": lambda moving, fixed: torch.zeros(1, 2, *fixed.shape[2:]),
-        f"elastix, grid of {spacing} px": elastix(spacing),
+        f"elastix {best}": elastix(*best),
         "the network alone": lambda moving, fixed: registrar(moving, fixed, refine=False),
         "ssmlab register": registrar,
     }

@@ -8,5 +8,5 @@ optimizer:
   lr: 2.0e-3
 
 trainer:
-  max_steps: 4000
+  max_steps: 2500
   val_check_interval: 500
