@@ -38,4 +38,5 @@ format: install ## Format the code
 	$(BIN)/ruff check --fix .
 
 bench: install ## Check the kernels, then time them beside each installed peer
-	$(BIN)/python -m experiments.benchmarks.speed
+	$(BIN)/python -m experiments.benchmarks.kernels
+	$(BIN)/python -m experiments.benchmarks.networks

@@ -1,4 +1,7 @@
-"""Write small copies of each data set's layouts. A degraded image is its target plus ``OFFSET``, so a wrong partner shows."""
+"""Write small copies of each data set's layouts.
+
+A degraded image is its target plus ``OFFSET``, so a wrong partner shows.
+"""
 
 import itertools
 import zlib

@@ -41,7 +41,9 @@ def bspline_cases(data: RoadScene, split: str) -> Iterator[Case]:
         aligned, fixed = data.whole_images(pair)
         image = sitk.GetImageFromArray(aligned[0, 0].numpy())
         transform = sitk.BSplineTransformInitializer(image, _BSPLINE_MESH)
-        transform.SetParameters(seeded("bspline", pair.name).normal(0, _BSPLINE_DEVIATION, len(transform.GetParameters())))
+        transform.SetParameters(
+            seeded("bspline", pair.name).normal(0, _BSPLINE_DEVIATION, len(transform.GetParameters()))
+        )
         moving = sitk.GetArrayFromImage(sitk.Resample(image, transform, sitk.sitkLinear))
         forward = sitk.TransformToDisplacementField(transform, sitk.sitkVectorFloat64, image.GetSize())
         inverse = sitk.InvertDisplacementField(forward, 100, 0.01, 0.001, enforceBoundaryCondition=False)
@@ -97,14 +99,19 @@ def main() -> None:
     validation = list(our_cases(data, "val"))
     tuning = {setting: measure(elastix(*setting), validation)[0] for setting in _SETTINGS}
     best = min(tuning, key=tuning.__getitem__)
-    print("elastix on validation, by (grid spacing, levels):", ", ".join(f"{key}: {x:.2f}" for key, x in tuning.items()))
+    print(
+        "elastix on validation, by (grid spacing, levels):", ", ".join(f"{key}: {x:.2f}" for key, x in tuning.items())
+    )
     methods: dict[str, Method] = {
         "unregistered": lambda moving, fixed: torch.zeros(1, 2, *fixed.shape[2:]),
         f"elastix {best}": elastix(*best),
         "the network alone": lambda moving, fixed: registrar(moving, fixed, refine=False),
         "ssmlab register": registrar,
     }
-    print("\n| Deformation | Method | Mean error (px) | Median (px) | Folded (%) | Seconds a pair |\n|:--|:--|--:|--:|--:|--:|")
+    print(
+        "\n| Deformation | Method | Mean error (px) | Median (px) | Folded (%) | "
+        "Seconds a pair |\n|:--|:--|--:|--:|--:|--:|"
+    )
     for title, generate in (("affine + smooth", our_cases), ("SimpleITK B-spline", bspline_cases)):
         cases = list(generate(data, "test"))
         for name, method in methods.items():

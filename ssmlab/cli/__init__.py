@@ -5,7 +5,7 @@ import sys
 from collections.abc import Sequence
 
 import ssmlab
-from ssmlab.cli import doctor, register, report, restore, score
+from ssmlab.cli import doctor, export, register, report, restore, score
 from ssmlab.errors import UserError
 
 
@@ -17,7 +17,7 @@ def main(arguments: Sequence[str] | None = None) -> None:
     )
     parser.add_argument("--version", action="version", version=ssmlab.__version__)
     commands = parser.add_subparsers(required=True, metavar="COMMAND")
-    for module in (restore, register, score, report, doctor):
+    for module in (restore, register, score, report, export, doctor):
         command = commands.add_parser(
             module.__name__.rpartition(".")[2], help=module.__doc__, description=module.__doc__
         )

@@ -28,14 +28,14 @@ def add_device(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--device", help="cpu, cuda, cuda:1 or mps (default: cuda if there is one, else cpu)")
 
 
-def open_model(options: argparse.Namespace, task: str) -> tuple[nn.Module, ModelCard]:
+def open_model(options: argparse.Namespace, *tasks: str) -> tuple[nn.Module, ModelCard]:
     """The network on its device, which is left in ``options.device``."""
     import torch
 
     from ssmlab.store.model import read_model
 
     stored = read_model(options.model)
-    stored.require(task)
+    stored.require(*tasks)
     sys.path.append(str(Path.cwd()))  # where `python -m ssmlab.run` found the user's own class
     try:
         network = stored.build(options.network)

@@ -41,5 +41,6 @@ def run(options: argparse.Namespace) -> None:
         print(json.dumps({"psnr": psnr, "ssim": ssim, "count": len(pairs), "protocol": options.protocol}))
     else:
         print(
-            f"PSNR {psnr:.4f} dB  SSIM {ssim:.5f}  images {len(pairs)}  protocol {options.protocol} ({protocol.summary})"
+            f"PSNR {psnr:.4f} dB  SSIM {ssim:.5f}  images {len(pairs)}  protocol "
+            f"{options.protocol} ({protocol.summary})"
         )

@@ -71,6 +71,7 @@ def _false_borders(image: Tensor, depth: float, random: np.random.Generator) -> 
     if random.random() < 0.25:
         for turns in random.permutation(4)[:2]:
             turned = image.rot90(int(turns), (1, 2))
-            edge = torch.linspace(*random.uniform(-depth, 1.5 * depth, 2), turned.shape[2])
+            left, right = random.uniform(-depth, 1.5 * depth, 2)
+            edge = torch.linspace(left, right, turned.shape[2])
             image = (turned * (torch.arange(turned.shape[1])[:, None] - edge).clamp(0, 1)).rot90(-int(turns), (1, 2))
     return image

@@ -75,7 +75,8 @@ class MSUPID(RegistrationData[PlantPair]):
     title = "MSU-PID"
     folder_name = "msu_pid"
     layout = (
-        "Images/Arabidopsis/plant_1_day_1_hour_9_{rgb,ir}.png and Labels/Arabidopsis/plant_1_day_1_hour_9_label_{rgb,fmp}.png, "
+        "Images/Arabidopsis/plant_1_day_1_hour_9_{rgb,ir}.png and "
+        "Labels/Arabidopsis/plant_1_day_1_hour_9_label_{rgb,fmp}.png, "
         "at any depth; data.name_pattern takes other names"
     )
     source = "http://cvlab.cse.msu.edu/multi-modality-imagery-database-msu-pid.html"

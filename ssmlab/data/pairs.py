@@ -28,7 +28,10 @@ class Pairs(RestorationData):
 
     title = "The set of pairs"
     folder_name = "pairs"
-    layout = "{input,target}/<name>.png or {train,val,test}/{input,target}/<name>.png; data.input and data.target name others"
+    layout = (
+        "{input,target}/<name>.png or {train,val,test}/{input,target}/<name>.png; "
+        "data.input and data.target name others"
+    )
     source = "your own images"
 
     def find_pairs(self, training: bool) -> dict[str, list[Pair]]:
@@ -46,7 +49,7 @@ class Pairs(RestorationData):
             for split, two in find_folder_pairs(files, self.folder, names).items()
         }
         if len(found) == 1:
-            return self._one_set(*found.values(), training)
+            return self._one_set(found.popitem()[1], training)
         if None in found:
             raise self.missing(
                 "has pairs both inside and outside its train, val and test folders", "Move them into one."

@@ -20,7 +20,9 @@ from ssmlab.metrics.protocols import as_saved
 
 # The photos in scikit-image's wheel. So few cannot be split by chance and leave each part some colour.
 BUNDLED = {
-    "train": "astronaut.png coffee.png motorcycle_left.png ihc.png hubble_deep_field.jpg camera.png grass.png brick.png",
+    "train": (
+        "astronaut.png coffee.png motorcycle_left.png ihc.png hubble_deep_field.jpg camera.png grass.png brick.png"
+    ),
     "val": "rocket.jpg gravel.png",
     "test": "chelsea.png coins.png",
 }

@@ -23,6 +23,7 @@ _HOURS, _LABELLED_HOURS = (9, 10, 11, 12, 14, 16, 18, 20), (9, 12, 16, 20)
 _CANVAS, _SIDES = 288, {"ir": 144, "rgb": 96}
 _GOLDEN_ANGLE = math.pi * (3 - math.sqrt(5))
 _DAYS_BETWEEN_LEAVES = 2
+_LEAF_COLOUR, _SOIL_COLOUR = np.array([[0.45, 0.85, 0.3], [1.2, 0.9, 0.7]], np.float32)
 
 
 @dataclass(kw_only=True, eq=False)
@@ -132,8 +133,7 @@ class _Plant:
         green, glow = (np.append(0, shades).astype(np.float32)[leaves] * relief for shades in (self.green, self.glow))
         ground = leaves == 0
         scenes = {
-            "rgb": green[..., None] * np.float32([0.45, 0.85, 0.3])
-            + (ground * self.soil)[..., None] * np.float32([1.2, 0.9, 0.7]),
+            "rgb": green[..., None] * _LEAF_COLOUR + (ground * self.soil)[..., None] * _SOIL_COLOUR,
             "ir": (0.55 * glow + 0.16) * self.lamp,
         }
         pictures = {}

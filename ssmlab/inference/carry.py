@@ -13,8 +13,8 @@ MAX_SIDE = 32766  # OpenCV's limit
 
 
 def _positions(field: np.ndarray) -> np.ndarray:
-    ys, xs = np.indices(field.shape[:2], np.float32, sparse=True)
-    return np.stack([field[..., 0] + xs, field[..., 1] + ys], -1)
+    ys, xs = (np.arange(length, dtype=np.float32) for length in field.shape[:2])
+    return np.stack([field[..., 0] + xs, field[..., 1] + ys[:, None]], -1)
 
 
 def carry_photo(photo: Photo, field: np.ndarray) -> Photo:

@@ -46,7 +46,7 @@ class Tiling:
     def bands(
         self, function: Callable[[slice, slice], Tensor], height: int, width: int
     ) -> Iterator[tuple[slice, Tensor]]:
-        """Finished bands of rows, from ``function(rows, columns)``, which returns that tile's ``(..., h, w)`` result."""
+        """Finished bands of rows. ``function(rows, columns)`` returns that tile's ``(..., h, w)`` result."""
         carried = None
         for rows in self.spans(height):
             band = None

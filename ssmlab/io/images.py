@@ -49,7 +49,9 @@ def open_image(source: Path | bytes, name: object) -> Iterator[Any]:
                 )
             yield image
     except Image.UnidentifiedImageError as error:
-        raise UserError(f"{name} is not an image that can be read. Save it as PNG, JPEG, or 8- or 16-bit TIFF.") from error
+        raise UserError(
+            f"{name} is not an image that can be read. Save it as PNG, JPEG, or 8- or 16-bit TIFF."
+        ) from error
     except (OSError, ValueError, SyntaxError, EOFError, cv2.error) as error:
         reason = getattr(error, "strerror", None) or error
         raise UserError(

@@ -1,10 +1,12 @@
 """The halves of a CU-Mamba block, and the residual block that it is compared with. Maps are ``(B, H, W, C)``."""
 
+import torch
 import torch.nn.functional as F
 from einops import rearrange
 from torch import Tensor, nn
 
 from ssmlab.layers.mamba import Mamba
+from ssmlab.layers.padding import padding_for
 from ssmlab.ops.conv import Activation, depthwise_conv2d
 
 
@@ -54,9 +56,9 @@ class ChannelSSM(nn.Module):
     def forward(self, x: Tensor) -> Tensor:
         (batch, height, width, _), p = x.shape, self.window
         y = self.context(x)
-        ragged = height % p or width % p
+        ragged = torch.compiler.is_exporting() or height % p or width % p  # an exported graph must take any size
         if ragged:
-            y = F.pad(y, (0, 0, 0, -width % p, 0, -height % p))
+            y = F.pad(y, (0, 0, 0, padding_for(width, p), 0, padding_for(height, p)))
         tokens = self.mamba(rearrange(y, "b (h p) (w q) c -> (b h w) c (p q)", p=p, q=p))
         y = rearrange(tokens, "(b h w) c (p q) -> b (h p) (w q) c", b=batch, w=y.shape[2] // p, p=p)
         return x + self.smooth(y[:, :height, :width] if ragged else y)

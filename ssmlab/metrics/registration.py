@@ -52,7 +52,10 @@ def end_point_error(field: Tensor, true: Tensor) -> Tensor:
 
 
 def interior(x: Tensor) -> Tensor:
-    """Without an eighth at each side. Padding leaves the same frame in any two filtered images, which is no agreement."""
+    """Without an eighth at each side.
+
+    Padding leaves the same frame in any two filtered images, which is no agreement.
+    """
     down, across = x.shape[2] // 8, x.shape[3] // 8
     return x[..., down : x.shape[2] - down, across : x.shape[3] - across]
 

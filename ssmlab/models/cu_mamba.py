@@ -4,10 +4,10 @@ from collections.abc import Sequence
 from typing import Literal
 
 import torch
-import torch.nn.functional as F
 from torch import Tensor, nn
 from torch.utils.checkpoint import checkpoint
 
+from ssmlab.layers.padding import pad_to
 from ssmlab.layers.ssm_blocks import ChannelSSM, ResidualBlock, SpatialSSM
 
 Block = Literal["both", "spatial", "channel", "residual"]
@@ -93,8 +93,7 @@ class CUMamba(nn.Module):
 
     def forward(self, image: Tensor) -> Tensor:
         height, width = image.shape[-2:]
-        padded = F.pad(image, (0, -width % self.stride, 0, -height % self.stride), mode="replicate")
-        x = self.head((padded - 0.5).contiguous(memory_format=torch.channels_last))
+        x = self.head(pad_to(image - 0.5, self.stride))
         skips = []
         for encoder, down in zip(self.encoders, self.downs):
             skips.append(encoder(x))

@@ -6,6 +6,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
+from ssmlab.layers.padding import pad_to
 from ssmlab.layers.sparse_coding import Disentangler, MambaKind, Parts, pixel_mamba
 from ssmlab.ops.matching import Match
 from ssmlab.ops.warp import warp
@@ -57,11 +58,6 @@ def leaky_conv(inputs: int, outputs: int, stride: int = 1, dilation: int = 1) ->
     return nn.Sequential(
         nn.Conv2d(inputs, outputs, 2 + stride, stride, dilation, dilation), nn.LeakyReLU(0.2, inplace=True)
     )
-
-
-def pad_to(x: Tensor, multiple: int) -> Tensor:
-    padded = F.pad(x, (0, -x.shape[3] % multiple, 0, -x.shape[2] % multiple), mode="replicate")
-    return padded.contiguous(memory_format=torch.channels_last)
 
 
 class MambaReg(DisentangledRegistration):

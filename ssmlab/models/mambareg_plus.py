@@ -1,14 +1,16 @@
 """MambaReg's extractors under a coarse-to-fine head. This network is ours, and is in neither paper."""
 
 import copy
+import itertools
 from collections.abc import Sequence
 
 import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
+from ssmlab.layers.padding import pad_to
 from ssmlab.layers.sparse_coding import Disentangler, MambaKind, pixel_mamba
-from ssmlab.models.mambareg import Analysis, DisentangledRegistration, leaky_conv, pad_to
+from ssmlab.models.mambareg import Analysis, DisentangledRegistration, leaky_conv
 from ssmlab.ops.matching import MIND_CHANNELS, Match, box_mean, local_correlation, mind
 from ssmlab.ops.warp import integrate, pixel_grid, resize_field, warp
 
@@ -90,7 +92,7 @@ class MambaRegPlus(DisentangledRegistration):
         self.strides, self.integration_steps = tuple(strides), integration_steps
         sizes = [1 + MIND_CHANNELS, *range(16, 16 * strides[0].bit_length(), 16)]
         self.encoder_x = nn.ModuleList(
-            nn.Sequential(leaky_conv(a, b, stride=2), leaky_conv(b, b)) for a, b in zip(sizes, sizes[1:])
+            nn.Sequential(leaky_conv(a, b, stride=2), leaky_conv(b, b)) for a, b in itertools.pairwise(sizes)
         )
         self.embed_x = nn.ModuleDict({str(s): nn.Conv2d(size := sizes[s.bit_length() - 1], size, 1) for s in strides})
         for module in self.encoder_x.modules():

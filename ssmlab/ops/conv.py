@@ -32,7 +32,7 @@ def reference_depthwise(x: Tensor, weight: Tensor, bias: Tensor | None, top: int
     channels, rows, columns = weight.shape
     padded = F.pad(x, (0, 0, left, columns - 1 - left, top, rows - 1 - top)).permute(0, 3, 1, 2)
     y = F.conv2d(padded, weight[:, None], bias, groups=channels).permute(0, 2, 3, 1)
-    return y if activation == "none" else {"silu": F.silu, "leaky_relu": F.leaky_relu}[activation](y)
+    return y if activation == "none" else getattr(F, activation)(y)
 
 
 def _convolve(x: Tensor, weight: Tensor, bias: Tensor | None, top: int, left: int, activation: str) -> Tensor:

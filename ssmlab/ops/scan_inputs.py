@@ -37,7 +37,7 @@ class ScanInputs(NamedTuple):
         return self.B.shape == self.C.shape and self.B.shape[:2] == self.u.shape[:2]
 
     def map(self, function: Callable[[Tensor], Tensor]) -> "ScanInputs":
-        return self._make(None if tensor is None else function(tensor) for tensor in self)
+        return self._replace(**{name: function(x) for name, x in self._asdict().items() if x is not None})
 
     def check(self) -> None:
         """Refuse inputs that do not fit together. Kernels trust the shapes, so this guards their memory."""

@@ -40,7 +40,10 @@ def compose(first: Tensor, second: Tensor) -> Tensor:
 
 
 def integrate(velocity: Tensor, steps: int = 7) -> Tensor:
-    """The flow of a stationary velocity, by scaling and squaring. It does not fold, and ``-velocity`` gives its inverse."""
+    """The flow of a stationary velocity, by scaling and squaring.
+
+    It does not fold, and ``-velocity`` gives its inverse.
+    """
     field = velocity / 2**steps
     for _ in range(steps):
         field = compose(field, field)

@@ -28,8 +28,8 @@ def report(places: Iterable[Path], output: Path) -> None:
         console.print(f"\n{comparison.title}", soft_wrap=True)
         console.print(table, crop=False)  # a narrow terminal wraps the lines, and never cuts a number short
         console.print("\n".join(f"  {note}" for note in footnotes(comparison)), soft_wrap=True)
-    for line in left_out:
-        console.print(f"Left out: {line}", soft_wrap=True)
+    for reason in left_out:
+        console.print(f"Left out: {reason}", soft_wrap=True)
     write_file(output / "table.md", as_markdown(comparisons))
     write_file(output / "table.csv", as_csv(comparisons))
     write_file(output / "table.tex", as_latex(comparisons))

@@ -74,7 +74,7 @@ def unknown_key(key: str, valid: Iterable[str]) -> UserError:
 
 
 def flatten(node: Mapping[str, Any], prefix: str = "") -> Node:
-    flat = {}
+    flat: Node = {}
     for key, value in node.items():
         flat |= flatten(value, f"{prefix}{key}.") if isinstance(value, dict) else {f"{prefix}{key}": value}
     return flat
@@ -87,7 +87,8 @@ def target_of(node: Node, where: str) -> Any:
         return pkgutil.resolve_name(node["_target_"])
     except (ImportError, AttributeError, ValueError) as error:
         raise UserError(
-            f"Cannot import {node['_target_']} for {where}: {error}. Check the name, and that its folder is on PYTHONPATH."
+            f"Cannot import {node['_target_']} for {where}: {error}. Check the name, "
+            "and that its folder is on PYTHONPATH."
         ) from error
 
 

@@ -26,7 +26,8 @@ def run_job(config: Node, names: Names) -> Path:
             for stage in (teacher, plan):
                 if isinstance(stage, Plan) and stage.training and stage.data.batch_size < count_ranks():
                     raise UserError(
-                        f"A batch of {stage.data.batch_size} cannot feed {count_ranks()} devices. Use fewer, or raise it."
+                        f"A batch of {stage.data.batch_size} cannot feed {count_ranks()} "
+                        "devices. Use fewer, or raise it."
                     )
             record = on_first_rank(lambda: stored_record(plan))
             if teacher is not None and not (record and record.finished):
@@ -51,7 +52,8 @@ def _plan_teacher(config: Node, names: Names) -> Plan | StoredModel | None:
         return given
     if "disentanglement" not in target_of(config["data"], "data").tasks:
         say(
-            f"data={names.data} has no aligned pairs, so there is no first stage. teacher.checkpoint=RUN gives a trained one."
+            f"data={names.data} has no aligned pairs, so there is no first stage. "
+            "teacher.checkpoint=RUN gives a trained one."
         )
         return None
     own = Path(config["run_dir"]) if config["run_dir"] else None

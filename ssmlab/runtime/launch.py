@@ -93,7 +93,10 @@ def _explained(error: Exception) -> str:
         )
     if isinstance(error, MissingConfigException) and error.options and error.missing_cfg_file:
         group, _, option = error.missing_cfg_file.rpartition("/")
-        return f"There is no {group}={option}. Did you mean {nearest(option, error.options)}? The options: {', '.join(error.options)}."
+        return (
+            f"There is no {group}={option}. Did you mean {nearest(option, error.options)}? "
+            f"The options: {', '.join(error.options)}."
+        )
     if isinstance(error, ConfigCompositionException) and (match := re.search(r"Could not override '([^']+)'", text)):
         valid = _valid_keys()
         return text if match[1] in valid else str(unknown_key(match[1], valid))

@@ -15,7 +15,7 @@ Result = TypeVar("Result")
 
 def join_ranks(settings: TrainerSettings) -> None:
     """Start and connect the other processes now, so that they can agree on what there is to do."""
-    strategy = settings.trainer().strategy
+    strategy: Any = settings.trainer().strategy
     if strategy.world_size > 1 and strategy.launcher is not None:
         strategy.launcher.launch(strategy.setup_environment)
 

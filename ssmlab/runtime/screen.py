@@ -46,7 +46,10 @@ class ProgressDisplay(Callback):
 
     def on_validation_end(self, trainer: Any, task: Any) -> None:
         means, key = task.scoreboard.means("val"), task.monitor.removeprefix("val/")
-        line = f"step {trainer.global_step}/{trainer.max_steps}: validation {title_of(key)} {format_score(key, means[task.monitor])}"
+        line = (
+            f"step {trainer.global_step}/{trainer.max_steps}: validation {title_of(key)} "
+            f"{format_score(key, means[task.monitor])}"
+        )
         if f"val/input_{key}" in means:
             line += f" (input {format_score(key, means[f'val/input_{key}'])})"
         left = self._bar.tasks[0].time_remaining
@@ -58,7 +61,7 @@ class ProgressDisplay(Callback):
     def on_test_batch_end(self, *_: Any) -> None:
         self._bar.advance(self._task)
 
-    def _stop(self, *_: Any) -> None:
+    def _stop(self, *_: Any, **__: Any) -> None:
         if hasattr(self, "_bar") and not self._bar.disable:
             self._bar.stop()
 

@@ -69,7 +69,8 @@ def _claim(plan: Plan, stack: ExitStack, wait: bool) -> Record:
 def _say_finished(plan: Plan, record: Record, shared: bool) -> None:
     code = "has not changed" if record.starts and record.starts[-1].get("code") == code_digest() else "HAS changed"
     say(
-        f"{'The first stage' if shared else 'This run'} is already finished in {plan.folder.path}, and was not run again. "
+        f"{'The first stage' if shared else 'This run'} is already finished in "
+        f"{plan.folder.path}, and was not run again. "
         f"ssmlab's code {code} since. To start afresh, move that folder away or give another run_dir."
     )
 
@@ -128,7 +129,8 @@ def _begin(plan: Plan, record: Record, trainer: Trainer) -> bool:
     sizes = ", ".join(f"{len(entries)} {split}" for split, entries in plan.data.splits.items())
     say(f"{record.name} ({record.parameters / 1e6:.2f} M parameters) on {record.data} ({sizes}) in {folder.path}")
     say(
-        f"Device: {start['device']}{f', {count_ranks()} ranks' if count_ranks() > 1 else ''}. Scan back end: {start['scan']}."
+        "Device: "
+        f"{start['device']}{f', {count_ranks()} ranks' if count_ranks() > 1 else ''}. Scan back end: {start['scan']}."
     )
     resuming = plan.training and folder.last.exists()
     if resuming:

@@ -1,4 +1,7 @@
-"""The end of a sweep: its report, and each job that failed. Jobs may run on other machines, so they leave word in files."""
+"""The end of a sweep: its report, and each job that failed.
+
+Jobs may run on other machines, so they leave word in files.
+"""
 
 import json
 import os

@@ -112,7 +112,8 @@ class WandbMirror(Logger):
                 self._run.finish(exit_code=0 if succeeded else 1)
                 if offline:
                     say(
-                        f"W&B recorded this run offline. To upload it: wandb login; wandb sync {shlex.quote(str(records))}"
+                        "W&B recorded this run offline. To upload it: wandb login; wandb "
+                        f"sync {shlex.quote(str(records))}"
                     )
             self._run = None
 

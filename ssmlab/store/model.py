@@ -51,8 +51,10 @@ class StoredModel:
         """The network in eval mode. A class that is not ssmlab's own is imported only if the caller names it."""
         if network is None and self.card.network not in OWN_NETWORKS:
             raise UserError(
-                f"{self.path} holds a network of the class {self.card.network!r}, which is not one of ssmlab's. If you trust "
-                "that class, name it: --network CLASS for a command, network=CLASS for ssmlab.load, model=NAME for a run."
+                f"{self.path} holds a network of the class {self.card.network!r}, which "
+                "is not one of ssmlab's. If you trust "
+                "that class, name it: --network CLASS for a command, network=CLASS "
+                "for ssmlab.load, model=NAME for a run."
             )
         if '"_target_"' in json.dumps(self.card.arguments):
             raise UserError(
@@ -101,9 +103,9 @@ class StoredModel:
                 f"They belong to {self.card.network} with {json.dumps(self.card.arguments)}; choose that model."
             )
 
-    def require(self, task: str) -> None:
-        if self.card.task != task:
-            raise UserError(f"{self.path} is a {self.card.task} model. This needs a {task} model.")
+    def require(self, *tasks: str) -> None:
+        if self.card.task not in tasks:
+            raise UserError(f"{self.path} is a {self.card.task} model. This needs a {' or '.join(tasks)} model.")
 
     def digest(self) -> str:
         total = hashlib.sha256(json.dumps([self.card.network, self.card.arguments], sort_keys=True).encode())

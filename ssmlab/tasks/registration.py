@@ -125,7 +125,7 @@ class Registration(Task):
         fields = {"": field, "input_": torch.zeros_like(field)}
         if testing and self.testing.refine:
             fields["refined_"] = registrar.refined(x, y, field)
-        scores = {}
+        scores: dict[str, float] = {}
         for prefix, estimate in fields.items():
             scores |= as_floats(_scores(item, resize_field(estimate, item["fixed"].shape[2:])), prefix)
             scores[f"{prefix}dissimilarity"] = float(self._dissimilarity(warp(x, estimate), y, aligned))

@@ -58,7 +58,8 @@ class Restoration(Task):
 
     def evaluate(self, item: Item, testing: bool) -> Evaluation:
         images = {"input": item["degraded"], "restored": self.restorer(testing)(item["degraded"])}
-        scores, captions = {}, {}
+        scores: dict[str, float] = {}
+        captions = {}
         if "clean" in item:
             protocol = self.protocol if testing else self.quick_protocol  # RealBlur's alignment takes seconds an image
             for role, prefix in (("restored", ""), ("input", "input_")):

@@ -96,7 +96,10 @@ def test_score(capsys, tmp_path):
 
 
 def test_help_imports_nothing_heavy():
-    script = "import sys, ssmlab.cli; assert not {'torch', 'numpy', 'cv2', 'rich'} & set(sys.modules); ssmlab.cli.main(['-h'])"
+    script = (
+        "import sys, ssmlab.cli; assert not {'torch', 'numpy', 'cv2', 'rich'} & "
+        "set(sys.modules); ssmlab.cli.main(['-h'])"
+    )
     assert (
         "restore" in subprocess.run([sys.executable, "-c", script], check=True, capture_output=True, text=True).stdout
     )

@@ -1,14 +1,18 @@
 """Choosing a back end, and what we hand to mamba-ssm and causal-conv1d.
 
-The packages need CUDA, so stand-ins that enforce their kernels' stated demands take their place. The ``gpu``
-tests, and ``make check-mamba-ssm`` with the packages' own reference functions, check the real ones.
+The packages' kernels need CUDA, so stand-ins that enforce their demands take their place. Where the packages,
+or their unpacked source archives, are on the path, their own reference functions do too.
 """
 
+import ast
 import os
 import subprocess
 import sys
+from importlib.machinery import PathFinder
+from pathlib import Path
 from types import SimpleNamespace
 
+import einops
 import pytest
 import torch
 import torch.nn.functional as F
@@ -41,8 +45,27 @@ def stand_ins(monkeypatch):
     return scan
 
 
+def own_reference(package, file, name):
+    """The function alone, as its module imports the CUDA kernel."""
+    found = PathFinder.find_spec(package)
+    if found is None:
+        pytest.skip(f"{package} is not on the path")
+    tree = ast.parse((Path(found.origin).parent / file).read_text())
+    tree.body = [node for node in tree.body if getattr(node, "name", None) == name]
+    scope = {"torch": torch, "F": F, "rearrange": einops.rearrange, "repeat": einops.repeat}
+    exec(compile(tree, file, "exec"), scope)
+    return scope[name]
+
+
 @pytest.mark.parametrize("reverse", [False, True])
-def test_what_the_cuda_packages_are_given(stand_ins, reverse):
+@pytest.mark.parametrize("judge", ["stand-ins", "their own references"])
+def test_what_the_cuda_packages_are_given(stand_ins, judge, reverse):
+    if judge != "stand-ins":
+        stand_ins.selective_scan_fn = own_reference(
+            "mamba_ssm", "ops/selective_scan_interface.py", "selective_scan_ref"
+        )
+        convolution = own_reference("causal_conv1d", "causal_conv1d_interface.py", "causal_conv1d_ref")
+        sys.modules["causal_conv1d"].causal_conv1d_fn = convolution
     inputs = random_inputs(2, 20, 8, 4, groups=2, rank=3)
     assert_matches_reference("mamba_ssm", inputs, reverse=reverse, keep_last=False)
     assert_matches_reference(

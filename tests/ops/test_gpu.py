@@ -1,4 +1,7 @@
-"""``make test-gpu``. These need only torch, einops, triton and pytest: run them with ``--noconftest`` on a bare machine."""
+"""``make test-gpu``.
+
+These need only torch, einops, triton and pytest: run them with ``--noconftest`` on a bare machine.
+"""
 
 import copy
 

@@ -164,7 +164,8 @@ def test_a_network_of_the_users_own(photos, monkeypatch, tmp_path):
         "import torch\n"
         "class Net(torch.nn.Sequential):\n"
         "    def __init__(self, width):\n"
-        "        super().__init__(torch.nn.Conv2d(3, width, 1), torch.nn.BatchNorm2d(width), torch.nn.Conv2d(width, 3, 1))\n"
+        "        super().__init__(torch.nn.Conv2d(3, width, 1), "
+        "torch.nn.BatchNorm2d(width), torch.nn.Conv2d(width, 3, 1))\n"
     )
     Path("conf/model").mkdir(parents=True)
     Path("conf/model/mine.yaml").write_text(

@@ -12,6 +12,7 @@ from array import array
 from collections.abc import Callable, Iterator
 from functools import cache, cached_property
 from pathlib import Path
+from types import FunctionType
 from typing import Any, NamedTuple, get_type_hints
 
 import torch
@@ -120,7 +121,7 @@ class Kernel:
 
         # numba keys its cache on the name and on closures. It would miss an edit in another file, and a
         # closure over a compiled function differs in every process, so the body is bound as a global.
-        entry = type(run)(run.__code__, {**globals(), "BODY": body})
+        entry = FunctionType(run.__code__, {**globals(), "BODY": body})
         entry.__qualname__ = f"{self.function.__name__}_{_source_digest()}"
         try:
             return cfunc(signature, cache=True, error_model="numpy")(entry)

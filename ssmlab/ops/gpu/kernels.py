@@ -9,10 +9,13 @@ u, delta, z, y and their gradients are dense ``(b, L, d)``; B and C are dense ``
 ``(b, segments, N, d)``. Offsets are 64-bit. There are no atomic adds, so every result is deterministic.
 """
 
+from typing import TypeAlias
+
 import triton
 import triton.language as tl
 
-Pointer = Block = tl.tensor
+Pointer: TypeAlias = tl.tensor
+Block: TypeAlias = tl.tensor
 
 
 @triton.jit

@@ -68,7 +68,7 @@ def forward(inputs: ScanInputs, softplus: bool, reverse: bool, last: Tensor, sta
     scan = _Launcher(inputs, softplus, reverse)
     y, carried, keep_last = torch.empty_like(scan.u), scan.segments > 1, last.numel() > 0
     if carried:
-        states = states if states.numel() else scan.floats(*states_shape(*scan.u.shape, scan.A.shape[1]))
+        states = states if states.numel() else scan.floats(*states_shape(scan.batch, *scan.sizes[:3]))
         states[:, 0] = 0
         scan.chain(scan.u, scan.B, states, gradient=False)
     outputs = states if carried else y, y, last if keep_last else y  # y stands in for what is not used
