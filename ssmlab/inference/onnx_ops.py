@@ -38,7 +38,7 @@ def _scan(
     dt = op.Softplus(dt) if softplus else dt
     steps = [op.Transpose(x, perm=[1, 0, 2, 3]) for x in (op.Unsqueeze(dt, [3]), op.Unsqueeze(op.Mul(dt, u), [3]), B, C)]
     start = op.ConstantOfShape(op.Concat(op.Shape(u, end=1), op.Shape(A), axis=0))
-    *_, y = op.Scan(
+    loop = op.Scan(
         start,
         A,
         *steps,
@@ -46,8 +46,9 @@ def _scan(
         num_scan_inputs=len(steps),
         scan_input_directions=[int(reverse)] * len(steps),
         scan_output_directions=[int(reverse)],
-    )
-    y = op.Transpose(y, perm=[1, 0, 2])
+    ).producer()
+    loop.resize_outputs(3)  # the exporter gives a variadic operator only one
+    y = op.Transpose(loop.outputs[2], perm=[1, 0, 2])
     y = y if D is None else op.Add(y, op.Mul(D, u))
     nothing = op.Constant(value=ir.tensor(np.zeros(0, np.float32)))
     return y if z is None else op.Mul(y, _silu(z)), nothing, op.Identity(nothing)

@@ -11,6 +11,7 @@ from torch.utils.flop_counter import register_flop_formula
 from ssmlab.ops import mamba_ssm_adapter
 from ssmlab.ops.backends import scan_backend, uses_causal_conv1d
 
+MAX_TAPS = 25  # of the CPU kernel's window
 Activation = Literal["none", "silu", "leaky_relu"]
 
 
@@ -38,7 +39,7 @@ def reference_depthwise(x: Tensor, weight: Tensor, bias: Tensor | None, top: int
 def _convolve(x: Tensor, weight: Tensor, bias: Tensor | None, top: int, left: int, activation: str) -> Tensor:
     if x.ndim != 4 or x.shape[3] != weight.shape[0] or (bias is not None and bias.shape != weight.shape[:1]):
         raise ValueError(f"The weight {tuple(weight.shape)} or its bias does not fit the input {tuple(x.shape)}.")
-    if x.dtype != torch.float64 and scan_backend(x.device) == "cpu" and x.numel():
+    if x.dtype != torch.float64 and scan_backend(x.device) == "cpu" and x.numel() and weight.shape[1] * weight.shape[2] <= MAX_TAPS:
         return torch.ops.ssmlab.depthwise(x, weight, bias, top, left, activation)
     return reference_depthwise(x, weight, bias, top, left, activation)
 

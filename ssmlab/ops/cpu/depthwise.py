@@ -10,12 +10,14 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
+from ssmlab.ops.conv import MAX_TAPS
 from ssmlab.ops.cpu.launch import Kernel, View, at, empty, part, rows, view
-from ssmlab.ops.cpu.simd import LANES, Floats, Vector, ahead, if_less, inlined, load, sigmoid, silu_slope, splat, store
+from ssmlab.ops.cpu.simd import LANES, Floats, Vector, ahead, if_less, inlined, load, prefetch, sigmoid, silu_slope, splat, stack_vectors, store
 
 _SILU, _LEAKY_RELU = 1, 2
 _ACTIVATIONS = {"none": 0, "silu": _SILU, "leaky_relu": _LEAKY_RELU}
 _LEAK = 0.01
+_RUN = 32  # pixels
 _TASKS = 32  # fixed, so that the weights' gradient is summed in one order on any number of threads
 _VECTORS_A_TASK = 1024
 
@@ -39,116 +41,95 @@ class Convolution(NamedTuple):
     tasks: int
 
 
-class _Window(NamedTuple):
-    """The taps that fall inside the image."""
+class _Run(NamedTuple):
+    """Up to LANES channels of some neighbouring pixels in one row."""
 
-    first_row: int
-    last_row: int
-    first_column: int
-    last_column: int
-
-
-@inlined
-def _weighted_sum(job: Convolution, corner: Floats, window: _Window, channel: int, lanes: int) -> Vector:
-    total = load(at(job.bias, channel), lanes) if job.bias.address else splat(0.0)
-    for i in range(window.first_row, window.last_row):
-        for j in range(window.first_column, window.last_column):
-            pixel = load(ahead(corner, i * job.x.stride1 + j * job.x.stride2 + channel), lanes)
-            total += pixel * load(ahead(at(job.weight, i, j), channel), lanes)
-    return total
+    image: int
+    y: int
+    start: int
+    stop: int
+    channel: int
+    lanes: int
 
 
 @inlined
-def _forward_block(job: Convolution, corner: Floats, window: _Window, out: Floats, channel: int, lanes: int) -> None:
-    total = _weighted_sum(job, corner, window, channel, lanes)
-    if job.activation == _SILU:
-        total *= sigmoid(total)
-    elif job.activation == _LEAKY_RELU:
-        total = if_less(0.0, total, total, total * _LEAK)
-    store(ahead(out, channel), total, lanes)
+def _pixel(tensor: View, run: _Run, y: int, x: int) -> Floats:
+    return ahead(at(tensor, run.image, y, x), run.channel)
 
 
 @inlined
-def _forward_pixel(job: Convolution, b: int, y: int, x: int, window: _Window) -> None:
-    corner, out = at(job.x, b, y - job.top, x - job.left), at(job.out, b, y, x)
-    whole = job.channels // LANES * LANES
-    for channel in range(0, whole, LANES):
-        _forward_block(job, corner, window, out, channel, LANES)
-    if whole < job.channels:
-        _forward_block(job, corner, window, out, whole, job.channels - whole)
+def _tap(job: Convolution, run: _Run, y: int, x: int) -> Vector:
+    inside = 0 <= y < job.height and 0 <= x < job.width
+    return load(_pixel(job.x, run, y, x), run.lanes) if inside else splat(0.0)
 
 
 @inlined
-def _backward_block(
-    job: Convolution, task: int, corner: Floats, window: _Window, dy: Floats, out: Floats, channel: int, lanes: int
-) -> None:
-    gradient = load(ahead(dy, channel), lanes)
-    if job.activation:
-        total = _weighted_sum(job, corner, window, channel, lanes)
-        gradient *= silu_slope(total, sigmoid(total)) if job.activation == _SILU else if_less(0.0, total, 1.0, _LEAK)
-        store(ahead(out, channel), gradient, lanes)
-    for i in range(window.first_row, window.last_row):
-        for j in range(window.first_column, window.last_column):
-            pixel = load(ahead(corner, i * job.x.stride1 + j * job.x.stride2 + channel), lanes)
-            share = ahead(at(job.dparameters, task, i * job.columns + j), channel)
-            store(share, load(share, lanes) + gradient * pixel, lanes)
-    share = ahead(at(job.dparameters, task, job.rows * job.columns), channel)
-    store(share, load(share, lanes) + gradient, lanes)
+def _convolve(job: Convolution, task: int, run: _Run, rows: int, columns: int, backward: bool) -> None:
+    """The window slides along the row. With constant ``rows`` and ``columns`` it stays in registers."""
+    weights, window, sums = stack_vectors(MAX_TAPS), stack_vectors(MAX_TAPS), stack_vectors(MAX_TAPS)
+    bias, dbias = load(at(job.bias, run.channel), run.lanes) if job.bias.address else splat(0.0), splat(0.0)
+    for i in range(rows):
+        for j in range(columns):
+            weights[i * columns + j] = load(ahead(at(job.weight, i, j), run.channel), run.lanes)
+            window[i * columns + j] = _tap(job, run, run.y + i - job.top, run.start + j - job.left - 1)
+            sums[i * columns + j] = splat(0.0)
+    for x in range(run.start, run.stop):
+        total = bias
+        for i in range(rows):
+            for j in range(columns - 1):
+                window[i * columns + j] = window[i * columns + j + 1]
+            window[(i + 1) * columns - 1] = _tap(job, run, run.y + i - job.top, x + columns - 1 - job.left)
+            line = window[i * columns] * weights[i * columns]
+            for j in range(1, columns):
+                line += window[i * columns + j] * weights[i * columns + j]
+            total += line
+        prefetch(_pixel(job.x, run, run.y + rows - 1 - job.top, x + _RUN))
+        if backward:
+            gradient = load(_pixel(job.dy, run, run.y, x), run.lanes)
+            prefetch(_pixel(job.dy, run, run.y, x + _RUN))
+            if job.activation:
+                gradient *= silu_slope(total, sigmoid(total)) if job.activation == _SILU else if_less(0.0, total, 1.0, _LEAK)
+                store(_pixel(job.out, run, run.y, x), gradient, run.lanes)
+            dbias += gradient
+            for tap in range(rows * columns):
+                sums[tap] += gradient * window[tap]
+        else:
+            if job.activation:
+                total *= sigmoid(total) if job.activation == _SILU else if_less(0.0, total, 1.0, _LEAK)
+            store(_pixel(job.out, run, run.y, x), total, run.lanes)
+        prefetch(_pixel(job.out, run, run.y, x + _RUN))
+    if backward:
+        for tap in range(rows * columns + 1):
+            share = at(job.dparameters, task, tap, run.channel)
+            store(share, load(share, run.lanes) + (sums[tap] if tap < rows * columns else dbias), run.lanes)
 
 
 @inlined
-def _backward_pixel(job: Convolution, task: int, b: int, y: int, x: int, window: _Window) -> None:
-    corner, dy, out = at(job.x, b, y - job.top, x - job.left), at(job.dy, b, y, x), at(job.out, b, y, x)
-    whole = job.channels // LANES * LANES
-    for channel in range(0, whole, LANES):
-        _backward_block(job, task, corner, window, dy, out, channel, LANES)
-    if whole < job.channels:
-        _backward_block(job, task, corner, window, dy, out, whole, job.channels - whole)
-
-
-@inlined
-def _window(job: Convolution, y: int, x: int) -> _Window:
-    return _Window(
-        max(0, job.top - y),
-        min(job.rows, job.height + job.top - y),
-        max(0, job.left - x),
-        min(job.columns, job.width + job.left - x),
-    )
-
-
-@inlined
-def _is_whole(window: _Window, rows: int, columns: int) -> bool:
-    return (window[0] | window[1] ^ rows | window[2] | window[3] ^ columns) == 0
+def _share(job: Convolution, task: int, backward: bool) -> None:
+    begin, end = part(job.batch * job.height * job.width, job.tasks, task)
+    for line in range(begin // job.width, (end - 1) // job.width + 1):
+        image, y = divmod(line, job.height)
+        last = min(job.width, end - line * job.width)
+        for start in range(max(0, begin - line * job.width), last, _RUN):
+            stop = min(last, start + _RUN)
+            for channel in range(0, job.channels, LANES):
+                lanes = job.channels - channel
+                if lanes >= LANES and job.rows == 3 and job.columns == 3:
+                    _convolve(job, task, _Run(image, y, start, stop, channel, LANES), 3, 3, backward)
+                elif lanes >= LANES and job.rows == 1 and job.columns == 4:
+                    _convolve(job, task, _Run(image, y, start, stop, channel, LANES), 1, 4, backward)
+                else:
+                    _convolve(job, task, _Run(image, y, start, stop, channel, lanes), job.rows, job.columns, backward)
 
 
 @Kernel
 def depthwise_forward(job: Convolution, task: int) -> None:
-    begin, end = part(job.batch * job.height * job.width, job.tasks, task)
-    for line in range(begin // job.width, (end - 1) // job.width + 1):
-        b, y = divmod(line, job.height)
-        for x in range(max(0, begin - line * job.width), min(job.width, end - line * job.width)):
-            window = _window(job, y, x)
-            if _is_whole(window, 3, 3):  # constant bounds unroll the loops
-                _forward_pixel(job, b, y, x, _Window(0, 3, 0, 3))
-            elif _is_whole(window, 1, 4):
-                _forward_pixel(job, b, y, x, _Window(0, 1, 0, 4))
-            else:
-                _forward_pixel(job, b, y, x, window)
+    _share(job, task, False)
 
 
 @Kernel
 def depthwise_backward(job: Convolution, task: int) -> None:
-    begin, end = part(job.batch * job.height * job.width, job.tasks, task)
-    for line in range(begin // job.width, (end - 1) // job.width + 1):
-        b, y = divmod(line, job.height)
-        for x in range(max(0, begin - line * job.width), min(job.width, end - line * job.width)):
-            window = _window(job, y, x)
-            if _is_whole(window, 3, 3):
-                _backward_pixel(job, task, b, y, x, _Window(0, 3, 0, 3))
-            elif _is_whole(window, 1, 4):
-                _backward_pixel(job, task, b, y, x, _Window(0, 1, 0, 4))
-            else:
-                _backward_pixel(job, task, b, y, x, window)
+    _share(job, task, True)
 
 
 def _plan(

@@ -73,8 +73,8 @@ def backward(
     scan, room = _plan(inputs, states, softplus, reverse, _BACKWARD_TASKS)
     (batch, length, width), groups, rank, size = inputs.u.shape, inputs.B.shape[2], scan.rank, scan.state_size
     du = empty(batch, length, width)
-    ddelta = None if rank else torch.empty_like(du)
-    dz = None if inputs.z is None else torch.empty_like(du)
+    ddelta = None if rank else empty(*du.shape)
+    dz = None if inputs.z is None else empty(*du.shape)
     dtokens = empty(groups * scan.slices, batch, length, rank + 2 * size)
     dparameters = empty(scan.batch_parts, 2 + rank + size, width).zero_()
     sums = empty(len(room), rank + 2 * size, CHUNK)

@@ -24,6 +24,7 @@ from ssmlab.ops.cpu.simd import (
     inlined,
     lane_sums,
     load,
+    prefetch,
     sigmoid,
     silu_slope,
     softplus,
@@ -142,6 +143,23 @@ def _write(tensor: View, block: _Block, t: int, value: Vector) -> None:
 
 
 @inlined
+def _fetch(tensor: View, block: _Block, t: int) -> None:
+    if tensor.address:
+        prefetch(ahead(at(tensor, block.sequence, block.start + t), block.channel))
+
+
+@inlined
+def _fetch_inputs(scan: Scan, block: _Block, t: int) -> None:
+    """Memory is idle while the states are updated, so another chunk's row is asked for then."""
+    _fetch(scan.u, block, t)
+    _fetch(scan.z, block, t)
+    if scan.rank == 0:
+        _fetch(scan.delta, block, t)
+    prefetch(at(scan.B, block.sequence, block.start + t, block.group))
+    prefetch(at(scan.C, block.sequence, block.start + t, block.group, scan.state_size - 1))
+
+
+@inlined
 def _forward_block(job: Forward, block: _Block, room: Vectors) -> None:
     scan = job.scan
     dt, x, y = stack_vectors(CHUNK), stack_vectors(CHUNK), stack_vectors(CHUNK)
@@ -165,7 +183,7 @@ def _forward_block(job: Forward, block: _Block, room: Vectors) -> None:
 
     B, C = at(scan.B, block.sequence, block.start, block.group), at(scan.C, block.sequence, block.start, block.group)
     B_step, B_state, C_step, C_state = scan.B.stride1, scan.B.stride3, scan.C.stride1, scan.C.stride3
-    paired = scan.state_size // 2 * 2
+    paired, rows = scan.state_size // 2 * 2, -(-CHUNK // scan.state_size)
     for n in range(0, paired, 2):  # two at once, to share the loads and to keep the arithmetic units fed
         a0, a1, h0, h1 = room[rates + n], room[rates + n + 1], room[state + n], room[state + n + 1]
         for t in range(block.steps):
@@ -174,6 +192,9 @@ def _forward_block(job: Forward, block: _Block, room: Vectors) -> None:
             h1 = exp2(dt[t] * a1) * h1 + x[t] * b[B_state]
             y[t] = y[t] + h0 * c[0] + h1 * c[C_state]
         room[state + n], room[state + n + 1] = h0, h1
+        for t in range(n * rows, min(CHUNK, (n + 2) * rows)):
+            _fetch_inputs(scan, block, t + CHUNK)
+            _fetch(job.y, block, t + CHUNK)
     for n in range(paired, scan.state_size):
         for t in range(block.steps):
             room[state + n] = exp2(dt[t] * room[rates + n]) * room[state + n] + x[t] * B[t * B_step + n * B_state]
@@ -237,6 +258,7 @@ def _backward_block(job: Backward, task: int, block: _Block, room: Vectors) -> N
         for n in range(scan.state_size):
             room[dstate + n] = _gather(at(job.dlast, block.sequence, block.channel, n), job.dlast.stride1, lanes)
 
+    rows = -(-CHUNK // scan.state_size)
     for n in range(scan.state_size):
         B = at(scan.B, block.sequence, block.start, block.group, n)
         C = at(scan.C, block.sequence, block.start, block.group, n)
@@ -263,6 +285,12 @@ def _backward_block(job: Backward, task: int, block: _Block, room: Vectors) -> N
         room[dstate + n] = dh
         _add_over_channels(terms, block.steps, at(job.sums, task, scan.rank + n))
         _add_to_parameter(job, task, rates + n, block, da)
+        for t in range(n * rows - CHUNK, min(0, (n + 1) * rows - CHUNK)):
+            _fetch_inputs(scan, block, t)
+            _fetch(job.dy, block, t)
+            _fetch(job.du, block, t)
+            _fetch(job.dz, block, t)
+            _fetch(job.ddelta, block, t)
 
     dD, dbias = zero, zero
     for t in range(block.steps):

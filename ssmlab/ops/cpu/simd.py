@@ -178,6 +178,12 @@ def store(pointer: Floats, value: Vector, count: int) -> None:
         _store_some(pointer, value, count)
 
 
+@_instruction(types.void, _floats)
+def prefetch(builder: Any, pointer: Any) -> None:
+    """Start bringing a line into the second-level cache. Any address is safe."""
+    _call(builder, "llvm.prefetch.p0", ir.VoidType(), pointer, _INT(0), _INT(2), _INT(1))
+
+
 @_instruction(_vector, _vectors, types.int64)
 def lane_sums(builder: Any, pointer: Any, start: Any) -> Any:
     """Lane i of the result is the sum over the lanes of ``pointer[start + i]``."""
