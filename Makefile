@@ -22,7 +22,7 @@ demo-registration: install ## Train both registration stages on synthetic plants
 	$(BIN)/python -m ssmlab.run experiment=demo_register
 
 test: install ## Run the tests; they need no GPU, network or data
-	$(BIN)/python -m pytest -q -m 'not gpu'
+	OMP_NUM_THREADS=1 $(BIN)/python -m pytest -q -n 2 -m 'not gpu'
 
 test-gpu: install ## Run the tests that need a CUDA device
 	$(BIN)/python -m pytest -q -m gpu

@@ -11,7 +11,7 @@ ema_decay: null # e.g. 0.999: validate, test and keep a moving average of the we
 micro_batch: null # samples that go through a device at once; by default as many as fit
 activation_checkpointing: false
 deterministic: false # a CPU always is
-accelerator: auto
+accelerator: auto # cuda if there is one, else cpu; or mps
 devices: 1
 num_nodes: 1
 find_unused_parameters: false # DDP needs it for a network of your own that leaves some parameters unused

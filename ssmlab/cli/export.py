@@ -34,7 +34,11 @@ def run(options: argparse.Namespace) -> None:
         raise UserError(f"torch cannot export {card.network}: {reason} Use it through ssmlab.load.") from error
     difference = largest_difference(content, network, channels)
     if not difference <= TOLERANCE:
-        raise UserError(f"ONNX Runtime is {difference:.1e} from PyTorch, so {options.output} was not written. Use ssmlab.load.")
+        raise UserError(
+            f"ONNX Runtime is {difference:.1e} from PyTorch, so {options.output} was not written. Use ssmlab.load."
+        )
     write_file(options.output, content)
     sizes = " and ".join(f"{width}x{height}" for height, width in CHECKED_SIZES)
-    print(f"Wrote {options.output}: {', '.join(inputs)} -> {output}. It is within {difference:.1e} of PyTorch at {sizes}.")
+    print(
+        f"Wrote {options.output}: {', '.join(inputs)} -> {output}. It is within {difference:.1e} of PyTorch at {sizes}."
+    )

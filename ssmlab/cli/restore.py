@@ -1,12 +1,13 @@
 """Denoise or deblur photos with a trained model."""
 
 import argparse
+import sys
 from collections import Counter
 from pathlib import Path
 
 from ssmlab.cli.common import Failures, add_device, add_model, open_model, progress_bar, refuse_overwriting
 from ssmlab.errors import UserError
-from ssmlab.io.files import find_images
+from ssmlab.io.files import find_images, is_image, some, walk_files
 
 _SUFFIXES = {"png": ".png", "tiff": ".tif", "jpeg": ".jpg"}
 
@@ -53,7 +54,7 @@ def output_stems(inputs: list[Path], output: Path) -> dict[Path, Path]:
 def run(options: argparse.Namespace) -> None:
     from ssmlab.inference.restore import Restorer
     from ssmlab.inference.tiling import Tiling
-    from ssmlab.io.images import read_photo, suffix_for, write_photo
+    from ssmlab.io.images import read_photo, require_unit_range, suffix_for, write_photo
 
     try:
         tiling = None if options.tile is None else Tiling(options.tile, options.overlap)
@@ -63,6 +64,9 @@ def run(options: argparse.Namespace) -> None:
     refuse_overwriting((Path(f"{stem}{suffix}") for stem in stems.values()), stems)
     network, card = open_model(options, "restoration")
     restorer = Restorer(network, card.inputs.get("channels", 3), options.self_ensemble, tiling)
+    others = [path for given in options.inputs for path in walk_files(given) if not is_image(path)]
+    if others:
+        print(f"Skipped, as they are not JPEG, PNG, TIFF, BMP, WebP or PPM: {some(others)}", file=sys.stderr)
     failures = Failures()
     with progress_bar() as progress:
         bar = progress.add_task("", total=len(stems))
@@ -70,6 +74,7 @@ def run(options: argparse.Namespace) -> None:
             progress.update(bar, completed=done, description=path.name)
             try:
                 photo = read_photo(path)
+                require_unit_range(photo.pixels, path)
                 target = Path(f"{stem}{suffix_for(photo, suffix)}")
                 if target.suffix != suffix:
                     refuse_overwriting([target], stems)

@@ -20,13 +20,13 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(options: argparse.Namespace) -> None:
-    from ssmlab.io.images import read_photo, to_tensor, with_channels
+    from ssmlab.io.images import read_photo, require_unit_range, to_tensor, with_channels
     from ssmlab.metrics.protocols import PROTOCOLS
 
     pairs, protocol = pair_paths(options.restored, options.target), PROTOCOLS[options.protocol]()
     with progress_bar() as progress:
         for _, restored, target in progress.track(pairs, description="Scoring"):
-            images = [read_photo(path).pixels for path in (restored, target)]
+            images = [require_unit_range(read_photo(path).pixels, path) for path in (restored, target)]
             channels = max(image.shape[2] for image in images)
             try:
                 protocol.update(*(to_tensor(with_channels(image, channels))[None] for image in images))

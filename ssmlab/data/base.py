@@ -176,7 +176,8 @@ class RunData(LightningDataModule, Generic[EntryType]):
         return UserError(
             f"{self.title} {problem} in {self.folder.absolute()}. {remedy}".rstrip()
             + f"\nExpected: {self.layout}\nGet it from: {self.source}\n"
-            f"Then give data.root=FOLDER, or put it in $SSMLAB_DATA/{self.folder_name}."
+            "Then give data.root=FOLDER"
+            + (f", or put it in $SSMLAB_DATA/{self.folder_name}." if self.folder_name else ".")
         )
 
     def fingerprint(self, *splits: str) -> str:

@@ -97,10 +97,12 @@ class AlignedPairs(RegistrationData[ImagePair]):
         paired = pair_paths(self._folder(self.moving_dir), self._folder(self.fixed_dir))
         scenes = self.scenes([name for name, _, _ in paired])
         pairs = [ImagePair(name, scene, ImageFile(x), ImageFile(y)) for (name, x, y), scene in zip(paired, scenes)]
-        rest, test = hold_out(pairs, self.test_share, self.split_seed)
-        train, val = hold_out(rest, self.val_share, self.split_seed)
         if "disentanglement" in self.tasks:
             self.notes.append("synthetic deformations")
+        if not training:  # the pairs that the model has seen are then left out
+            return {"test": pairs}
+        rest, test = hold_out(pairs, self.test_share, self.split_seed)
+        train, val = hold_out(rest, self.val_share, self.split_seed)
         return {"train": train, "val": val, "test": test}
 
     def check(self, entry: ImagePair) -> None:

@@ -50,7 +50,7 @@ class Photos(RestorationData):
     val_share: Share = 0.1
 
     title = "The photo set"
-    folder_name = "photos"
+    folder_name = ""  # with no root it is the bundled photos
     layout = "a folder of at least three different clean images, or two with data.test_root"
     source = "your own photos; or leave data.root out to use those in scikit-image"
 

@@ -15,7 +15,7 @@ from ssmlab.data.base import Item, RunData, hold_out, seeded
 from ssmlab.data.cache import ImageCache, cache_root
 from ssmlab.data.sources import Source
 from ssmlab.errors import UserError
-from ssmlab.io.images import to_tensor, with_channels
+from ssmlab.io.images import require_unit_range, to_tensor, with_channels
 from ssmlab.metrics.protocols import ProtocolName
 from ssmlab.metrics.similarity import WINDOW
 
@@ -137,7 +137,9 @@ class RestorationData(RunData[Pair]):
         augment = _augmentation(self.shuffle_channels and self.channels == 3)
         augment.set_random_seed(int(random.integers(2**31)))  # or every worker and every epoch would draw the same
         turned = augment(**dict(zip(("image", "partner"), crops)))
-        item = self.finish([to_tensor(x) for x in turned.values()], random)
+        item = self.finish(
+            [to_tensor(require_unit_range(x, s)) for x, s in zip(turned.values(), entry.sources)], random
+        )
         inner = slice(self.margin, self.margin + self.crop)
         return {key: image[:, inner, inner] for key, image in item.items()}
 
@@ -146,4 +148,5 @@ class RestorationData(RunData[Pair]):
         if split == "val":
             top, left = (max(0, length - self.val_crop) // 2 for length in images[0].shape[:2])
             images = [image[top : top + self.val_crop, left : left + self.val_crop] for image in images]
+        images = [require_unit_range(image, source) for image, source in zip(images, entry.sources)]
         return self.finish([to_tensor(with_channels(x, self.channels)) for x in images], seeded("fixed", entry.name))

@@ -30,13 +30,26 @@ step (float[] h, float[] A, float[] dt, float[] x, float[] B, float[] C) => (flo
 
 
 def _scan(
-    u: Any, delta: Any, A: Any, B: Any, C: Any, D: Any, z: Any, weight: Any, bias: Any, softplus: bool, reverse: bool, *_: Any
+    u: Any,
+    delta: Any,
+    A: Any,
+    B: Any,
+    C: Any,
+    D: Any,
+    z: Any,
+    weight: Any,
+    bias: Any,
+    softplus: bool,
+    reverse: bool,
+    *_: Any,
 ) -> tuple[Any, Any, Any]:
     """For one group of B and C, as the Mamba layer has."""
     dt = delta if weight is None else op.MatMul(delta, op.Transpose(weight))
     dt = dt if bias is None else op.Add(dt, bias)
     dt = op.Softplus(dt) if softplus else dt
-    steps = [op.Transpose(x, perm=[1, 0, 2, 3]) for x in (op.Unsqueeze(dt, [3]), op.Unsqueeze(op.Mul(dt, u), [3]), B, C)]
+    steps = [
+        op.Transpose(x, perm=[1, 0, 2, 3]) for x in (op.Unsqueeze(dt, [3]), op.Unsqueeze(op.Mul(dt, u), [3]), B, C)
+    ]
     start = op.ConstantOfShape(op.Concat(op.Shape(u, end=1), op.Shape(A), axis=0))
     loop = op.Scan(
         start,

@@ -14,6 +14,7 @@ from typing import Any, BinaryIO
 from ssmlab.errors import UserError
 
 IMAGE_SUFFIXES = frozenset({".png", ".jpg", ".jpeg", ".jfif", ".tif", ".tiff", ".bmp", ".webp", ".ppm", ".pgm"})
+_LITTER = ("thumbs.db", "desktop.ini")
 _PIECE = 8192
 _FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r", "'")
 
@@ -82,7 +83,7 @@ def walk_files(root: Path) -> list[Path]:
             and name not in ("__MACOSX", "@eaDir")
             and not here.resolve().is_relative_to((here / name).resolve())  # a link back up would never end
         ]
-        found += (here / name for name in names if not name.startswith("."))
+        found += (here / name for name in names if not name.startswith(".") and name.lower() not in _LITTER)
     return sorted(found)
 
 

@@ -14,7 +14,7 @@ import cv2
 import numpy as np
 import tifffile
 import torch
-from PIL import ExifTags, Image, ImageCms, ImageOps
+from PIL import ExifTags, Image, ImageCms
 from torch import Tensor
 
 from ssmlab.errors import UserError
@@ -61,16 +61,22 @@ def open_image(source: Path | bytes, name: object) -> Iterator[Any]:
         Image.MAX_IMAGE_PIXELS = limit
 
 
-def _orientation(image: Any) -> int:
+def orientation_of(image: Any) -> int:
     """The turn that is still to be made. TIFF decoders make it themselves."""
     # The base class reads the header alone, where PNG's own method decodes the file.
     return 1 if image.format == "TIFF" else Image.Image.getexif(image).get(ExifTags.Base.Orientation, 1)
 
 
+def upright(pixels: np.ndarray, orientation: int) -> np.ndarray:
+    pixels = pixels.swapaxes(0, 1) if orientation in (5, 6, 7, 8) else pixels
+    down, across = (-1 if orientation in flips else 1 for flips in ((3, 4, 7, 8), (2, 3, 6, 7)))
+    return np.ascontiguousarray(pixels[::down, ::across])
+
+
 def read_size(path: Path) -> tuple[int, int]:
     """The upright height and width, from the header."""
     with open_image(path, path) as image:
-        return image.size if _orientation(image) in (5, 6, 7, 8) else image.size[::-1]
+        return image.size if orientation_of(image) in (5, 6, 7, 8) else image.size[::-1]
 
 
 def read_photo(source: Path | bytes, name: object = None) -> Photo:
@@ -83,12 +89,15 @@ def read_photo(source: Path | bytes, name: object = None) -> Photo:
         profile = image.info.get("icc_profile")
         stored_as = str(image.tile[0].args) if image.tile else ""
         bits = max(image.tag_v2.get(ExifTags.Base.BitsPerSample, (8,))) if image.format == "TIFF" else 8
+        orientation = orientation_of(image)
         if image.mode in ("RGB", "RGBA") and (bits > 8 or ";16B" in stored_as or "65535" in stored_as):
-            pixels = _deep_colour(source, _orientation(image))
+            pixels = _deep_colour(source)
             pixels = pixels[..., [0, 3]] if "LA;" in stored_as else pixels[..., : len(image.mode)]
         else:
-            profile = None if image.mode in ("CMYK", "LAB") else profile  # it would not describe the RGB result
             pixels = _plain(image)
+    pixels = upright(pixels, orientation)
+    if profile and profile[16:20] != (b"GRAY" if pixels.shape[2] < 3 else b"RGB "):
+        profile = None  # a CMYK profile, say, does not describe the RGB result
     if pixels.dtype.kind == "i" and pixels.min() >= 0 and pixels.max() < 2**16:
         pixels = pixels.astype(np.uint16)
     if pixels.dtype.kind == "i" or (pixels.dtype.kind == "f" and not np.isfinite(pixels).all()):
@@ -99,7 +108,6 @@ def read_photo(source: Path | bytes, name: object = None) -> Photo:
 
 
 def _plain(image: Any) -> np.ndarray:
-    ImageOps.exif_transpose(image, in_place=True)
     if image.mode == "CMYK" and image.info.get("icc_profile"):
         inks = ImageCms.ImageCmsProfile(io.BytesIO(image.info["icc_profile"]))
         if inks.profile.xcolor_space == "CMYK":
@@ -114,16 +122,12 @@ def _plain(image: Any) -> np.ndarray:
     return np.atleast_3d(pixels.astype(pixels.dtype.newbyteorder("="), copy=False))
 
 
-def _deep_colour(source: Path | bytes, orientation: int) -> np.ndarray:
+def _deep_colour(source: Path | bytes) -> np.ndarray:
     content = source if isinstance(source, bytes) else source.read_bytes()
     pixels = cv2.imdecode(np.frombuffer(content, np.uint8), cv2.IMREAD_UNCHANGED)
     if pixels is None:
         raise ValueError("it is cut short or damaged")
-    pixels = _swap_red_and_blue(pixels)
-    pixels = pixels.swapaxes(0, 1) if orientation in (5, 6, 7, 8) else pixels
-    return np.ascontiguousarray(
-        pixels[:: -1 if orientation in (3, 4, 7, 8) else 1, :: -1 if orientation in (2, 3, 6, 7) else 1]
-    )
+    return _swap_red_and_blue(pixels)
 
 
 def _swap_red_and_blue(pixels: np.ndarray) -> np.ndarray:
@@ -170,6 +174,15 @@ def to_float(pixels: np.ndarray) -> np.ndarray:
     """Integers scaled to 0..1, as a new float32 array."""
     scale = 1 if pixels.dtype.kind == "f" else np.iinfo(pixels.dtype).max
     return np.divide(pixels, scale, dtype=np.float32)
+
+
+def require_unit_range(pixels: np.ndarray, name: object) -> np.ndarray:
+    """A float file has no scale of its own. Noise may take it somewhat past 0..1, but not to 255."""
+    if pixels.dtype.kind == "f" and not -2 < pixels.min() <= pixels.max() < 3:
+        raise UserError(
+            f"{name} holds floats from {pixels.min():g} to {pixels.max():g}. Scale them to 0..1, or save it as 16-bit."
+        )
+    return pixels
 
 
 def to_tensor(pixels: np.ndarray) -> Tensor:

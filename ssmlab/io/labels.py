@@ -5,10 +5,10 @@ from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
-from PIL import Image, ImageOps
+from PIL import Image
 
 from ssmlab.io.files import write_file
-from ssmlab.io.images import open_image
+from ssmlab.io.images import open_image, orientation_of, upright
 
 
 @dataclass(frozen=True)
@@ -27,11 +27,10 @@ class LabelMap:
 def read_labels(path: Path) -> LabelMap:
     """A palette image gives its indices."""
     with open_image(path, path) as image:
-        ImageOps.exif_transpose(image, in_place=True)
+        orientation = orientation_of(image)
         plain = {"1": "L", "LA": "L", "RGBA": "RGB", "CMYK": "RGB"}.get(image.mode)
-        return LabelMap(
-            np.array(image.convert(plain) if plain else image), image.getpalette() if image.mode == "P" else None
-        )
+        values = upright(np.array(image.convert(plain) if plain else image), orientation)
+        return LabelMap(values, image.getpalette() if image.mode == "P" else None)
 
 
 def label_suffix(labels: LabelMap) -> str:

@@ -39,7 +39,12 @@ def reference_depthwise(x: Tensor, weight: Tensor, bias: Tensor | None, top: int
 def _convolve(x: Tensor, weight: Tensor, bias: Tensor | None, top: int, left: int, activation: str) -> Tensor:
     if x.ndim != 4 or x.shape[3] != weight.shape[0] or (bias is not None and bias.shape != weight.shape[:1]):
         raise ValueError(f"The weight {tuple(weight.shape)} or its bias does not fit the input {tuple(x.shape)}.")
-    if x.dtype != torch.float64 and scan_backend(x.device) == "cpu" and x.numel() and weight.shape[1] * weight.shape[2] <= MAX_TAPS:
+    if (
+        x.dtype != torch.float64
+        and scan_backend(x.device) == "cpu"
+        and x.numel()
+        and weight.shape[1] * weight.shape[2] <= MAX_TAPS
+    ):
         return torch.ops.ssmlab.depthwise(x, weight, bias, top, left, activation)
     return reference_depthwise(x, weight, bias, top, left, activation)
 

@@ -1,18 +1,19 @@
 """Find finished runs, and sort them into comparisons: one for each test set, with a row for each variant."""
 
-import json
 import os
 import statistics
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
 from ssmlab.errors import UserError
 from ssmlab.io.files import some
 from ssmlab.store.run_folder import RECORD_FILE, Record, RunFolder
+from ssmlab.store.sweep_folder import read_outcomes
 
 
 @dataclass(frozen=True)
@@ -64,20 +65,17 @@ class Comparison:
         return [note if len(rows) == len(self.rows) else f"{', '.join(rows)}: {note}" for note, rows in labels.items()]
 
 
-def _run_folders(place: Path) -> Iterator[Path]:
-    """A run, the runs below a folder, or those of a sweep."""
+def _run_folders(place: Path) -> Iterator[tuple[Path, dict[str, Any]]]:
+    """A run, the runs below a folder, or those of a sweep with the labels that it gives them."""
     if not place.is_dir():
         raise UserError(f"There is no folder {place}. Give run folders, a folder of them, or a sweep's folder.")
-    for outcome in sorted(place.glob("jobs/*.json")):
-        try:
-            folder = json.loads(outcome.read_bytes())["folder"]
-            yield from [] if folder is None else [place / folder]
-        except (ValueError, KeyError, TypeError) as error:
-            raise UserError(f"{outcome} is damaged. Run the sweep again, or give its run folders.") from error
+    for outcome in read_outcomes(place):
+        if outcome.folder is not None:
+            yield place / outcome.folder, outcome.model_dump(include={"name", "paper"}, exclude_none=True)
     for folder, folders, files in os.walk(place):
         folders[:] = [] if RECORD_FILE in files else sorted(folders)
         if RECORD_FILE in files:
-            yield Path(folder)
+            yield Path(folder), {}
 
 
 def collect(places: Iterable[Path]) -> tuple[list[Comparison], list[str]]:
@@ -85,11 +83,10 @@ def collect(places: Iterable[Path]) -> tuple[list[Comparison], list[str]]:
     places = list(places)
     grouped: dict[str, dict[str, dict[int, Run]]] = defaultdict(lambda: defaultdict(dict))
     left_out = []
-    for path in dict.fromkeys(
-        Path(os.path.relpath(path.resolve())) for place in places for path in _run_folders(place)
-    ):
+    found = {Path(os.path.relpath(path.resolve())): labels for place in places for path, labels in _run_folders(place)}
+    for path, labels in found.items():
         folder = RunFolder(path)
-        record = folder.read_record()
+        record = folder.read_record().model_copy(update=labels)
         if not record.finished:
             left_out.append(f"{path} is not finished")
             continue

@@ -1,15 +1,16 @@
 """One job: a config's stages, from checking it to the last screen."""
 
+from functools import partial
 from pathlib import Path
 
 from ssmlab.errors import UserError
 from ssmlab.ops import scan_backend, use_backend
 from ssmlab.runtime.config import Node, checked, target_of
 from ssmlab.runtime.plan import Names, Plan, check_pairing, plan_stage
-from ssmlab.runtime.ranks import count_ranks, join_ranks, on_first_rank
+from ssmlab.runtime.ranks import count_ranks, join_ranks
 from ssmlab.runtime.screen import say
-from ssmlab.runtime.signals import stop_signals
-from ssmlab.runtime.stage import run_stage, stored_record
+from ssmlab.runtime.signals import StopSignals, stop_signals
+from ssmlab.runtime.stage import run_stage
 from ssmlab.store.model import StoredModel, read_model
 
 
@@ -29,16 +30,18 @@ def run_job(config: Node, names: Names) -> Path:
                         f"A batch of {stage.data.batch_size} cannot feed {count_ranks()} "
                         "devices. Use fewer, or raise it."
                     )
-            record = on_first_rank(lambda: stored_record(plan))
-            if teacher is not None and not (record and record.finished):
-                if isinstance(teacher, Plan):
-                    say("Stage 1 of 2: AG-Net")
-                    run_stage(teacher, signals, shared=True)
-                    say("\nStage 2 of 2")
-                    teacher = read_model(teacher.folder.model)
-                plan.task.set_teacher(teacher.build())  # type: ignore[operator]
-            run_stage(plan, signals)
+            run_stage(plan, signals, prepare=partial(_teach, plan, teacher, signals))
     return plan.folder.path
+
+
+def _teach(plan: Plan, teacher: Plan | StoredModel | None, signals: StopSignals) -> None:
+    if isinstance(teacher, Plan):
+        say("Stage 1 of 2: AG-Net")
+        run_stage(teacher, signals, shared=True)
+        say("\nStage 2 of 2")
+        teacher = read_model(teacher.folder.model)
+    if teacher is not None:
+        plan.task.set_teacher(teacher.build())  # type: ignore[operator]
 
 
 def _plan_teacher(config: Node, names: Names) -> Plan | StoredModel | None:

@@ -5,7 +5,6 @@ import re
 import sys
 import traceback
 from collections.abc import Callable
-from importlib import import_module
 from pathlib import Path
 from typing import Any
 
@@ -29,14 +28,14 @@ OmegaConf.register_new_resolver("ssmlab_experiments", lambda: str(_HOME / "exper
 
 def run_one(composed: DictConfig) -> None:
     """Hydra's task function."""
-    job, sweep, signals, ranks = (
-        import_module(f"ssmlab.runtime.{name}") for name in ("job", "sweep", "signals", "ranks")
-    )
+    from ssmlab.runtime import job, ranks, signals  # only now, so that help and a config's errors come at once
+    from ssmlab.store import sweep_folder
+
     state = HydraConfig.get()
     in_sweep, folder, failure = state.mode == RunMode.MULTIRUN, None, None
     try:
         folder = job.run_job(
-            _resolved(composed), job.Names(state.runtime.choices["model"], state.runtime.choices["data"])
+            _resolved(composed), job.Names(*(str(state.runtime.choices[group]) for group in ("model", "data")))
         )
     except signals.Stopped as stop:
         if ranks.is_first_rank():
@@ -49,7 +48,12 @@ def run_one(composed: DictConfig) -> None:
         failure = str(error) if isinstance(error, UserError) else f"{type(error).__name__}: {error}"
         print(f"Error: {error}" if isinstance(error, UserError) else traceback.format_exc(), file=sys.stderr)
     if in_sweep and ranks.is_first_rank():
-        sweep.record_outcome(Path(state.sweep.dir), state.job.num, list(state.overrides.task), folder, failure)
+        outcome = sweep_folder.Outcome(overrides=list(state.overrides.task), failure=failure)
+        if folder is not None:
+            outcome.folder = os.path.relpath(folder.resolve(), Path(state.sweep.dir).resolve())
+            if composed.mode == "train":
+                outcome.name, outcome.paper = str(composed.name), dict(composed.paper or {})
+        sweep_folder.write_outcome(Path(state.sweep.dir), state.job.num, outcome)
 
 
 def _resolved(composed: DictConfig) -> Any:

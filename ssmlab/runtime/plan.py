@@ -138,7 +138,7 @@ def _for_training(
 def _for_testing(
     config: Node, names: Names, data: RunData[Any], model: StoredModel
 ) -> tuple[Task, ModelCard, dict[str, Any]]:
-    card = model.card
+    card = model.card if config["name"] == names.model else model.card.model_copy(update={"name": config["name"]})
     if card.task not in data.tasks:
         raise UserError(
             f"{model.path} is a {card.task} model and data={names.data} is for {data.tasks[0]}: change the data."

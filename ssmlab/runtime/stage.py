@@ -2,7 +2,9 @@
 
 import copy
 import uuid
+from collections.abc import Callable
 from contextlib import ExitStack
+from functools import partial
 from typing import Any
 
 import yaml
@@ -31,7 +33,7 @@ from ssmlab.viz.curves import plot_curves
 from ssmlab.viz.panels import contact_sheet
 
 
-def stored_record(plan: Plan) -> Record | None:
+def _stored_record(plan: Plan) -> Record | None:
     """The record of this same run in the plan's folder, or ``None`` if the folder is free."""
     folder = plan.folder
     if not folder.has_record():
@@ -46,23 +48,30 @@ def stored_record(plan: Plan) -> Record | None:
     return record
 
 
-def run_stage(plan: Plan, signals: StopSignals, shared: bool = False) -> None:
-    """``shared`` marks a first stage that other jobs may need too: they wait for whichever got to it first."""
+def run_stage(
+    plan: Plan, signals: StopSignals, shared: bool = False, prepare: Callable[[], None] = lambda: None
+) -> None:
+    """``prepare`` runs once the folder is ours, if there is work to do.
+
+    ``shared`` marks a first stage that other jobs may need too: they wait for whichever got to it first.
+    """
     with ExitStack() as stack:
         record = on_first_rank(lambda: _claim(plan, stack, shared))
         if record.finished:
             _say_finished(plan, record, shared)
         else:
+            prepare()
             _run(plan, record, signals)
         if not (shared and record.finished):
             on_first_rank(lambda: show_results(plan.folder))
 
 
 def _claim(plan: Plan, stack: ExitStack, wait: bool) -> Record:
-    record = stored_record(plan)
+    record = _stored_record(plan)
     if record is None or not record.finished:  # a finished run is only read, so its folder need not be writable
-        stack.enter_context(plan.folder.lock(wait))
-        record = stored_record(plan)
+        waiting = partial(say, f"Waiting for the job that is training {plan.folder.path}.")
+        stack.enter_context(plan.folder.lock(waiting if wait else None))
+        record = _stored_record(plan)
     return record or _new_record(plan)
 
 

@@ -1,9 +1,5 @@
-"""The end of a sweep: its report, and each job that failed.
+"""The end of a sweep: its report, and each job that failed."""
 
-Jobs may run on other machines, so they leave word in files.
-"""
-
-import json
 import os
 import sys
 from importlib import import_module
@@ -14,16 +10,7 @@ from hydra.experimental.callback import Callback
 from omegaconf import DictConfig
 
 from ssmlab.errors import UserError
-from ssmlab.io.files import write_file
-
-
-def record_outcome(sweep: Path, job: int, overrides: list[str], folder: Path | None, failure: str | None) -> None:
-    outcome = {
-        "overrides": overrides,
-        "folder": folder and os.path.relpath(folder.resolve(), sweep.resolve()),
-        "failure": failure,
-    }
-    write_file(sweep / "jobs" / f"{job:04}.json", json.dumps(outcome, indent=1))
+from ssmlab.store.sweep_folder import forget_outcomes, read_outcomes
 
 
 class SweepReport(Callback):
@@ -31,15 +18,14 @@ class SweepReport(Callback):
 
     def on_multirun_start(self, config: DictConfig, **_: Any) -> None:
         if not _is_spawned_rank():
-            for stale in Path(config.hydra.sweep.dir).glob("jobs/*.json"):
-                stale.unlink()
+            forget_outcomes(Path(config.hydra.sweep.dir))
 
     def on_multirun_end(self, config: DictConfig, **_: Any) -> None:
         if _is_spawned_rank():
             return
         sweep = Path(config.hydra.sweep.dir)
-        outcomes = [json.loads(path.read_text()) for path in sorted(sweep.glob("jobs/*.json"))]
-        failures = [f"{' '.join(o['overrides'])}: {o['failure']}" for o in outcomes if o["failure"] is not None]
+        outcomes = read_outcomes(sweep)
+        failures = [f"{' '.join(o.overrides)}: {o.failure}" for o in outcomes if o.failure is not None]
         message = f"{len(failures)} of {len(outcomes)} jobs failed. The same command runs only what is missing."
         problems = ["\n  ".join([message, *failures])] if failures else []
         try:

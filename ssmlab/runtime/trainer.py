@@ -53,11 +53,12 @@ class TrainerSettings:
 
     def trainer(self, callbacks: Sequence[Callback] = (), loggers: Sequence[Logger] = ()) -> Trainer:
         _quieten_lightning()
+        automatic = "cuda" if torch.cuda.is_available() else "cpu"  # not MPS, which has no fused kernel
         several = self.devices != 1 or self.num_nodes > 1
         ddp = DDPStrategy(broadcast_buffers=False, find_unused_parameters=self.find_unused_parameters)
         try:
             return Trainer(
-                accelerator=self.accelerator,
+                accelerator=automatic if self.accelerator == "auto" else self.accelerator,
                 devices=self.devices,
                 num_nodes=self.num_nodes,
                 strategy=ddp if several else "auto",

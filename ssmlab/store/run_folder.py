@@ -1,7 +1,7 @@
 """The run folder: the record of a run. docs/training.md lists its files."""
 
 import json
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any, Literal
@@ -83,15 +83,22 @@ class RunFolder:
         return not self.path.exists() or (self.path.is_dir() and all(map(_is_harmless, self.path.iterdir())))
 
     @contextmanager
-    def lock(self, wait: bool = False) -> Iterator[None]:
-        """Be the only writer. The system drops the lock when its holder dies, however it dies."""
+    def lock(self, on_wait: Callable[[], None] | None = None) -> Iterator[None]:
+        """Be the only writer. The system drops the lock when its holder dies, however it dies.
+
+        If it is taken, this fails; or, given ``on_wait``, calls that and waits.
+        """
         lock = FileLock(self._lock)
         try:
-            lock.acquire(timeout=-1 if wait else 0, poll_interval=1)
-        except Timeout:
-            raise UserError(
-                f"Another process is running in {self.path}. Wait for it, or give another run_dir."
-            ) from None
+            try:
+                lock.acquire(timeout=0)
+            except Timeout:
+                if on_wait is None:
+                    raise UserError(
+                        f"Another process is running in {self.path}. Wait for it, or give another run_dir."
+                    ) from None
+                on_wait()
+                lock.acquire(poll_interval=1)
         except OSError as error:
             raise write_error(self.path, error) from error
         try:

@@ -142,9 +142,12 @@ class Task(LightningModule):
         return {**means, "lr": torch.tensor(rate, dtype=torch.float64)}
 
     def on_before_optimizer_step(self, optimizer: Optimizer) -> None:
+        scaler = getattr(self.trainer.precision_plugin, "scaler", None)
+        if scaler is not None and getattr(optimizer, "_step_supports_amp_scaling", False):
+            scaler.unscale_(optimizer)  # Lightning leaves that to a fused optimiser, which is too late for clipping
         parameters = [parameter for parameter in self.network.parameters() if parameter.grad is not None]
         norm = nn.utils.get_total_norm([p.grad for p in parameters if p.grad is not None], foreach=True)
-        if getattr(self.trainer.precision_plugin, "scaler", None) is None:  # a scaler skips such a step itself
+        if scaler is None:  # a scaler skips such a step itself
             self._require_finite("gradient", norm)
         if self.optimisation.gradient_clip:
             nn.utils.clip_grads_with_norm_(parameters, self.optimisation.gradient_clip, norm, foreach=True)

@@ -3,11 +3,14 @@
 import shutil
 import statistics
 import sys
+from contextlib import nullcontext
 from pathlib import Path
 
 import pytest
 import torch
 import yaml
+from lightning.pytorch.plugins import MixedPrecision
+from lightning.pytorch.trainer.connectors.accelerator_connector import _AcceleratorConnector
 
 import ssmlab
 from ssmlab.errors import UserError
@@ -139,6 +142,22 @@ def test_the_training_options_together(tiny):
     assert saved.shape[0] == 1 and torch.equal(saved, state["averaged.tail.weight"])
     assert not torch.equal(saved, state["network.tail.weight"])
     assert {"x8 self-ensemble", "scored in grey"} <= set(record("run")["notes"])
+
+
+def test_scaled_gradients_are_clipped_at_their_true_size(tiny, monkeypatch):
+    """As under 16-mixed on a GPU, where a fused optimiser would otherwise unscale them after the clipping."""
+    plain = [
+        "optimizer._target_=torch.optim.SGD",
+        "~optimizer.betas",
+        "optimizer.lr=1",
+        "trainer.gradient_clip_val=0.01",
+    ]
+    run(*tiny, *plain, "run_dir=plain")
+    scaled = MixedPrecision("16-mixed", "cuda", torch.amp.GradScaler("cpu"))
+    monkeypatch.setattr(scaled, "autocast_context_manager", nullcontext)
+    monkeypatch.setattr(_AcceleratorConnector, "_check_and_init_precision", lambda _: scaled)
+    run(*tiny, *plain, "run_dir=scaled")
+    assert torch.allclose(weights("plain"), weights("scaled"), atol=1e-6)
 
 
 def test_fine_tuning_starts_from_the_model(tiny, denoiser):

@@ -30,7 +30,8 @@ def report_rows():
     return table(path)
 
 
-def test_table_iv_is_one_command(photos):
+def test_table_iv_is_one_command(photos, tiny):
+    run(*tiny)  # the last row, under another name
     run("experiment=cu_mamba_ablation_cpu", *TINY_NETWORK, *SHORT, f"data.root={photos}")  # even without -m
     rows = report_rows()
     assert [(row["run"], row["paper_psnr"]) for row in rows] == [

@@ -57,6 +57,12 @@ def test_a_given_teacher_is_used_and_stays_frozen(registrar, monkeypatch):
     )
 
 
+def test_a_second_process_is_refused_before_the_first_stage():
+    with RunFolder(Path("run")).lock():
+        assert "Another process" in refusal(run, "model=mambareg", *TINY_REGISTRATION, "run_dir=run")
+    assert not Path("run/ag_net").exists()
+
+
 def test_ag_net_alone():
     run("model=ag_net", *TINY_REGISTRATION, "run_dir=run")
     assert type(ssmlab.load("run")).__name__ == "AGNet"

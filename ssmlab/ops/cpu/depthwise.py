@@ -12,7 +12,21 @@ from torch import Tensor
 
 from ssmlab.ops.conv import MAX_TAPS
 from ssmlab.ops.cpu.launch import Kernel, View, at, empty, part, rows, view
-from ssmlab.ops.cpu.simd import LANES, Floats, Vector, ahead, if_less, inlined, load, prefetch, sigmoid, silu_slope, splat, stack_vectors, store
+from ssmlab.ops.cpu.simd import (
+    LANES,
+    Floats,
+    Vector,
+    ahead,
+    if_less,
+    inlined,
+    load,
+    prefetch,
+    sigmoid,
+    silu_slope,
+    splat,
+    stack_vectors,
+    store,
+)
 
 _SILU, _LEAKY_RELU = 1, 2
 _ACTIVATIONS = {"none": 0, "silu": _SILU, "leaky_relu": _LEAKY_RELU}
@@ -88,7 +102,9 @@ def _convolve(job: Convolution, task: int, run: _Run, rows: int, columns: int, b
             gradient = load(_pixel(job.dy, run, run.y, x), run.lanes)
             prefetch(_pixel(job.dy, run, run.y, x + _RUN))
             if job.activation:
-                gradient *= silu_slope(total, sigmoid(total)) if job.activation == _SILU else if_less(0.0, total, 1.0, _LEAK)
+                gradient *= (
+                    silu_slope(total, sigmoid(total)) if job.activation == _SILU else if_less(0.0, total, 1.0, _LEAK)
+                )
                 store(_pixel(job.out, run, run.y, x), gradient, run.lanes)
             dbias += gradient
             for tap in range(rows * columns):

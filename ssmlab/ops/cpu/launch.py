@@ -56,7 +56,10 @@ def rows(tensor: Tensor) -> Tensor:
 
 
 def empty(*shape: int) -> Tensor:
-    """Room for a result. A large one gets huge pages on Linux, where small ones cost more than the kernel's own work."""
+    """Room for a result.
+
+    A large one gets huge pages on Linux, where small ones cost more than the kernel's own work.
+    """
     tensor = torch.empty(shape, dtype=torch.float32, device="cpu")
     if sys.platform == "linux" and tensor.nbytes >= _FRESH_PAGES:
         start = tensor.data_ptr() + -tensor.data_ptr() % mmap.PAGESIZE

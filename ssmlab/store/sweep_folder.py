@@ -1,0 +1,34 @@
+"""A sweep's folder. Its jobs may run on other machines, so each leaves word of how it ended in a file."""
+
+from pathlib import Path
+
+from pydantic import BaseModel, ValidationError
+
+from ssmlab.errors import UserError
+from ssmlab.io.files import write_file
+
+
+class Outcome(BaseModel):
+    """The label is the sweep's own, since a job may find its run already finished under another."""
+
+    overrides: list[str]
+    failure: str | None = None
+    folder: str | None = None  # relative to the sweep's
+    name: str | None = None
+    paper: dict[str, float] | None = None
+
+
+def write_outcome(sweep: Path, job: int, outcome: Outcome) -> None:
+    write_file(sweep / "jobs" / f"{job:04}.json", outcome.model_dump_json(indent=1))
+
+
+def read_outcomes(sweep: Path) -> list[Outcome]:
+    try:
+        return [Outcome.model_validate_json(path.read_bytes()) for path in sorted(sweep.glob("jobs/*.json"))]
+    except (ValidationError, OSError) as error:
+        raise UserError(f"{sweep / 'jobs'} is damaged. Run the sweep again, or give its run folders.") from error
+
+
+def forget_outcomes(sweep: Path) -> None:
+    for path in sweep.glob("jobs/*.json"):
+        path.unlink()
