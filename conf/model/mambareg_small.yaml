@@ -18,9 +18,9 @@ schedule:
   warmup_steps: 50
 
 teacher:
-  max_steps: 200
+  max_steps: 150
 
 trainer:
-  max_steps: 1000
-  val_check_interval: 250
+  max_steps: 800
+  val_check_interval: 200
   gradient_clip_val: 1.0
