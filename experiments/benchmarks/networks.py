@@ -67,14 +67,17 @@ def measure(network: nn.Module, inputs: list[Tensor], peer: nn.Module | None) ->
     operations, scan_flops = multiply_accumulates(network, *inputs)
     network, inputs = network.to(DEVICE), [image.to(DEVICE) for image in inputs]
     check(network, *inputs)
-    contenders = {"ssmlab": forward(partial(network, *inputs))}
-    if peer is not None:
-        for layout in (torch.contiguous_format, torch.channels_last):
-            laid_out = copy.deepcopy(peer).to(memory_format=layout)  # type: ignore[call-overload]
-            contenders[f"Restormer, {layout}"] = forward(partial(laid_out, inputs[0].contiguous(memory_format=layout)))
+    entrants = {"ssmlab": (network, inputs)}
+    for layout in () if peer is None else (torch.contiguous_format, torch.channels_last):
+        laid_out = copy.deepcopy(peer).to(memory_format=layout)  # type: ignore[union-attr, call-overload]
+        entrants[f"Restormer, {layout}"] = laid_out, [inputs[0].contiguous(memory_format=layout)]
+    contenders = {key: forward(partial(module, *images)) for key, (module, images) in entrants.items()}
     compare(f"{name} at {size} px, inference", contenders, 3)
-    step = forward_and_backward(partial(network, *inputs), list(network.parameters()))
-    compare(f"{name} at {size} px, forward + backward", {"ssmlab": step}, 2)
+    steps = {
+        key: forward_and_backward(partial(module, *(x[..., :128, :128] for x in images)), list(module.parameters()))
+        for key, (module, images) in entrants.items()
+    }
+    compare(f"{name} at 128 px, forward + backward", steps, 2)
 
     side = 1024 if DEVICE.type == "cpu" else 8192
     matrix = torch.randn(side, side, device=DEVICE)
