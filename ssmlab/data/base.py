@@ -149,9 +149,9 @@ class RunData(LightningDataModule, Generic[EntryType]):
         for entry in itertools.chain(*self.splits.values()):
             self.check(entry)
 
-    def seen(self) -> list[str]:
+    def seen(self) -> set[str]:
         """The marks by which a model trained on this data will know its own images."""
-        return sorted({entry.marks[0] for split in ("train", "val") for entry in self.splits[split]})
+        return {entry.marks[0] for split in ("train", "val") for entry in self.splits[split]}
 
     def scored(self, split: str) -> list[EntryType]:
         return spread(self.splits[split], self.val_images) if split == "val" else self.splits[split]

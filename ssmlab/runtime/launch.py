@@ -103,7 +103,8 @@ def _explained(error: Exception) -> str:
         )
     if isinstance(error, ConfigCompositionException) and (match := re.search(r"Could not override '([^']+)'", text)):
         valid = _valid_keys()
-        return text if match[1] in valid else str(unknown_key(match[1], valid))
+        adding = f" An argument that the config leaves at its default is given as +{match[1]}=VALUE."
+        return text if match[1] in valid else f"{unknown_key(match[1], valid)}{adding if '.' in match[1] else ''}"
     return text.split("\n\nConfig search path")[0]
 
 

@@ -84,7 +84,8 @@ def _for_training(
     teacher: "Plan | StoredModel | None",
 ) -> tuple[Task, ModelCard, dict[str, Any]]:
     kind = target_of(config["task"], "task").kind
-    data.discover(seen=start.card.seen if start else ())
+    seen = {mark for model in (start, teacher) if model is not None for mark in model.card.seen}
+    data.discover(seen=seen)
     torch.manual_seed(config["seed"])
     network = _network(config)
     contents = {"data": data.fingerprint()}
@@ -120,7 +121,6 @@ def _for_training(
     )
     task.configure_optimizers()  # its settings are refused now, if they are to be
     identity = identity_of(config, **contents)
-    earlier = [model.card for model in (start, teacher) if model is not None]
     card = ModelCard(
         network=_public_name(config["model"]),
         arguments=arguments_of(config["model"]),
@@ -130,7 +130,7 @@ def _for_training(
         variant=variant_of(identity, teacher.card.variant if teacher else ""),
         data=names.data,
         inputs=inputs,
-        seen=sorted(set(data.seen()).union(*(card.seen for card in earlier))),
+        seen=sorted(seen | data.seen()),
     )
     return task, card, identity
 
@@ -144,8 +144,10 @@ def _for_testing(
             f"{model.path} is a {card.task} model and data={names.data} is for {data.tasks[0]}: change the data."
         )
     users_own = card.network not in OWN_NETWORKS and config["model"]["_target_"] == card.network
-    network = model.load_into(_network(config)).eval() if users_own and '"_target_"' in card.model_dump_json() else None
-    network = network or model.build(card.network if users_own else None)
+    if users_own and '"_target_"' in card.model_dump_json():  # only the user's own config may name further classes
+        network = model.load_into(_network(config)).eval()
+    else:
+        network = model.build(card.network if users_own else None)
     data.discover(training=False, seen=card.seen)
     task = pkgutil.resolve_name(_TASKS[card.task])(
         network, Optimisation(), build(config, "test"), card.inputs, data.scoring()
