@@ -97,7 +97,7 @@ def scaling() -> None:
         threads = torch.get_num_threads()
         if DEVICE.type == "cpu":
             works["alone"] = partial(_on_one_thread, works["short"], threads)
-        times = timing.best_times(works, 10)
+        times = timing.best_times(works, 20)
         gain = (
             f"; {threads} threads are {times['alone'] / times['short']:.2f} times as fast as one"
             if "alone" in times

@@ -26,7 +26,13 @@ def plot_curves(groups: Mapping[str, Sequence[History]], keys: Sequence[str]) ->
                         *zip(*points), f"C{colour % 10}", marker="." if len(points) < 30 else ""
                     )
     if len(legend) > 1:
-        drawn = figure.legend(legend.values(), legend, loc="outside lower center", ncols=max(1, min(len(legend), 40 * columns // (8 + max(map(len, legend))))))
+        across = max(1, min(len(legend), 40 * columns // (8 + max(map(len, legend)))))
+        drawn = figure.legend(
+            legend.values(),
+            legend,
+            loc="outside lower center",
+            ncols=across,
+        )
         for text in drawn.get_texts():
             text.set_parse_math(False)
     file = io.BytesIO()

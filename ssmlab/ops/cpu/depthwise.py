@@ -11,7 +11,8 @@ import torch
 from torch import Tensor
 
 from ssmlab.ops.conv import MAX_TAPS
-from ssmlab.ops.cpu.launch import Kernel, View, at, empty, part, rows, view
+from ssmlab.ops.cpu.launch import Kernel, View, at, part, rows, view
+from ssmlab.ops.cpu.memory import empty
 from ssmlab.ops.cpu.simd import (
     LANES,
     Floats,

@@ -7,7 +7,6 @@ take the GIL, and behave in a forked worker as torch does.
 
 import ctypes
 import hashlib
-import mmap
 import sys
 from array import array
 from collections.abc import Callable, Iterator
@@ -21,8 +20,6 @@ from numba import cfunc, types
 from torch import Tensor
 
 from ssmlab.ops.cpu.simd import Floats, floats_at, flush_denormals, inlined, restore_float_mode
-
-_FRESH_PAGES = 2**23  # bytes from which an allocation is likely to come straight from the system
 
 
 class View(NamedTuple):
@@ -53,23 +50,6 @@ def rows(tensor: Tensor) -> Tensor:
     if tensor.stride(-1) == 1 and tensor.dtype == torch.float32:
         return tensor
     return torch.empty(tensor.shape, dtype=torch.float32, device=tensor.device).copy_(tensor)
-
-
-def empty(*shape: int) -> Tensor:
-    """Room for a result.
-
-    A large one gets huge pages on Linux, where small ones cost more than the kernel's own work.
-    """
-    tensor = torch.empty(shape, dtype=torch.float32, device="cpu")
-    if sys.platform == "linux" and tensor.nbytes >= _FRESH_PAGES:
-        start = tensor.data_ptr() + -tensor.data_ptr() % mmap.PAGESIZE
-        _libc().madvise(ctypes.c_void_p(start), ctypes.c_size_t(tensor.nbytes - mmap.PAGESIZE), mmap.MADV_HUGEPAGE)
-    return tensor
-
-
-@cache
-def _libc() -> Any:
-    return ctypes.CDLL(None)
 
 
 @inlined

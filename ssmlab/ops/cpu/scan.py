@@ -5,7 +5,8 @@ import math
 import torch
 from torch import Tensor
 
-from ssmlab.ops.cpu.launch import empty, rows, view
+from ssmlab.ops.cpu.launch import rows, view
+from ssmlab.ops.cpu.memory import empty
 from ssmlab.ops.cpu.scan_kernels import CHUNK, Backward, Forward, Scan, scan_backward, scan_forward
 from ssmlab.ops.cpu.simd import LANES
 from ssmlab.ops.scan_inputs import ScanInputs
