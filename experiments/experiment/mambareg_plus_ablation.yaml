@@ -5,11 +5,14 @@ defaults:
   - override /data: roadscene
 
 teacher:
-  max_steps: 150
+  max_steps: 100
 
 trainer:
-  max_steps: 500
-  val_check_interval: 250
+  max_steps: 400
+  val_check_interval: 400
+
+test:
+  refine: false
 
 hydra:
   mode: MULTIRUN

@@ -7,6 +7,7 @@ from torch import Tensor, nn
 
 from ssmlab.ops import ScanInputs, selective_scan
 from ssmlab.ops.conv import causal_conv_silu
+from ssmlab.ops.short_mamba import suits_short_mamba
 
 
 class Mamba(nn.Module):
@@ -61,10 +62,17 @@ class Mamba(nn.Module):
         return [self.A_log, self.D, self.dt_proj.bias]
 
     def forward(self, tokens: Tensor) -> Tensor:
-        x, z = (nn.functional.linear(tokens, half) for half in self.in_proj.weight.chunk(2))
-        return self.out_proj(self._mix(x, z))
+        if suits_short_mamba(tokens, self.in_proj.weight, self.d_conv):
+            convolution = self.conv1d.weight.squeeze(1), self.conv1d.bias
+            scan = self.x_proj.weight, self.dt_proj.weight, self.dt_proj.bias, -self.A_log.exp(), self.D
+            return torch.ops.ssmlab.short_mamba(tokens, self.in_proj.weight, *convolution, *scan, self.out_proj.weight)
+        return self.out_proj(self._scan_ahead(*self._input_and_gate(tokens)))
 
-    def _mix(self, x: Tensor, z: Tensor) -> Tensor:
+    def _input_and_gate(self, tokens: Tensor) -> list[Tensor]:
+        """Two products, so that neither half is strided and no gradient has to be joined."""
+        return [nn.functional.linear(tokens, half) for half in self.in_proj.weight.chunk(2)]
+
+    def _scan_ahead(self, x: Tensor, z: Tensor) -> Tensor:
         return self._scan(x, z, self.conv1d, self.x_proj, self.dt_proj, self.A_log, self.D, reverse=False)
 
     def _scan(
@@ -107,6 +115,7 @@ class BiMamba(Mamba):
     def no_weight_decay(self) -> list[nn.Parameter]:
         return [*super().no_weight_decay(), self.A_b_log, self.D_b, self.dt_proj_b.bias]
 
-    def _mix(self, x: Tensor, z: Tensor) -> Tensor:
+    def forward(self, tokens: Tensor) -> Tensor:
+        x, z = self._input_and_gate(tokens)
         back = self._scan(x, z, self.conv1d_b, self.x_proj_b, self.dt_proj_b, self.A_b_log, self.D_b, reverse=True)
-        return torch.lerp(super()._mix(x, z), back, 0.5)
+        return self.out_proj(torch.lerp(self._scan_ahead(x, z), back, 0.5))

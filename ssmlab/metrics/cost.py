@@ -16,7 +16,8 @@ def multiply_accumulates(network: nn.Module, *inputs: Tensor) -> tuple[int, int]
 
     The first is what papers call FLOPs. The second is the field's 9 b L d N, with the fused step-size projection.
     """
-    with torch.no_grad(), use_backend("cpu"), FlopCounterMode(display=False) as counter:
-        network(*inputs)
+    frozen = {name: parameter.detach() for name, parameter in network.named_parameters()}
+    with torch.enable_grad(), use_backend("cpu"), FlopCounterMode(display=False) as counter:
+        torch.func.functional_call(network, frozen, inputs)  # the training path, in which each scan is an operator
     scans = counter.get_flop_counts().get("Global", {}).get(torch.ops.ssmlab.scan, 0)
     return (counter.get_total_flops() - scans) // 2, scans

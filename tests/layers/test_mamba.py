@@ -4,6 +4,7 @@ import pytest
 import torch
 import torch.nn.functional as F
 from mambapy.mamba import MambaBlock, MambaConfig
+from torch.utils.flop_counter import FlopCounterMode
 
 from ssmlab.layers import BiMamba, Mamba
 from ssmlab.layers.ssm_blocks import ChannelSSM
@@ -53,6 +54,28 @@ def test_fused_layer_matches_the_reference(kind):
         plain(x.double()).square().sum().backward()
     for name, parameter in fused.named_parameters():
         assert_near(parameter.grad, plain.get_parameter(name).grad, name=name)
+
+
+@pytest.mark.parametrize(
+    ("shape", "settings"),
+    [
+        ((9, 1, 16), {}),
+        ((8, 70, 16), {}),
+        ((11, 33, 9), {"d_state": 3, "d_conv": 2, "dt_rank": 3}),
+        ((40, 6, 1), {"expand": 1}),
+    ],
+)
+def test_the_one_kernel_layer_matches_the_reference(shape, settings):
+    torch.manual_seed(0)
+    layer, x = Mamba(shape[2], **settings), torch.randn(*shape[:2], 2 * shape[2])[..., shape[2] :]
+    with torch.no_grad(), FlopCounterMode(display=False) as fused:
+        got = layer(x)
+    with FlopCounterMode(display=False) as stepwise:
+        layer(x)
+    assert list(fused.get_flop_counts()["Global"]) == [torch.ops.ssmlab.short_mamba]
+    assert fused.get_total_flops() == stepwise.get_total_flops()
+    with use_backend("reference"):
+        assert_near(got, layer.double()(x.double()))
 
 
 def test_autocast():

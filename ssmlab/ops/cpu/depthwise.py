@@ -122,8 +122,8 @@ def _convolve(job: Convolution, task: int, run: _Run, rows: int, columns: int, b
 
 
 @inlined
-def _share(job: Convolution, task: int, backward: bool) -> None:
-    begin, end = part(job.batch * job.height * job.width, job.tasks, task)
+def convolve_pixels(job: Convolution, task: int, begin: int, end: int, backward: bool) -> None:
+    """Pixels are counted through all the images, in raster order."""
     for line in range(begin // job.width, (end - 1) // job.width + 1):
         image, y = divmod(line, job.height)
         last = min(job.width, end - line * job.width)
@@ -141,15 +141,17 @@ def _share(job: Convolution, task: int, backward: bool) -> None:
 
 @Kernel
 def depthwise_forward(job: Convolution, task: int) -> None:
-    _share(job, task, False)
+    begin, end = part(job.batch * job.height * job.width, job.tasks, task)
+    convolve_pixels(job, task, begin, end, False)
 
 
 @Kernel
 def depthwise_backward(job: Convolution, task: int) -> None:
-    _share(job, task, True)
+    begin, end = part(job.batch * job.height * job.width, job.tasks, task)
+    convolve_pixels(job, task, begin, end, True)
 
 
-def _plan(
+def plan(
     x: Tensor, taps: Tensor, bias: Tensor | None, out: Tensor | None, top: int, left: int, activation: str
 ) -> Convolution:
     tasks = min(_TASKS, math.ceil(x.numel() / LANES / _VECTORS_A_TASK))
@@ -160,7 +162,7 @@ def _plan(
 def forward(x: Tensor, weight: Tensor, bias: Tensor | None, top: int, left: int, activation: str) -> Tensor:
     x, taps, bias = rows(x), rows(weight.permute(1, 2, 0)), None if bias is None else bias.float()
     y = empty(*x.shape)
-    job = _plan(x, taps, bias, y, top, left, activation)
+    job = plan(x, taps, bias, y, top, left, activation)
     depthwise_forward(job, job.tasks)
     return y
 
@@ -170,9 +172,9 @@ def backward(
 ) -> tuple[Tensor, Tensor, Tensor]:
     x, taps, bias, dy = rows(x), rows(weight.permute(1, 2, 0)), None if bias is None else bias.float(), rows(dy)
     dsum, dx = dy if activation == "none" else empty(*x.shape), empty(*x.shape)
-    job = _plan(x, taps, bias, dsum, top, left, activation)
+    job = plan(x, taps, bias, dsum, top, left, activation)
     shares = torch.zeros(job.tasks, job.rows * job.columns + 1, job.channels, dtype=torch.float32, device="cpu")
     depthwise_backward(job._replace(dy=view(dy), dparameters=view(shares)), job.tasks)
-    turned = _plan(dsum, taps, None, dx, job.rows - 1 - top, job.columns - 1 - left, "none")
+    turned = plan(dsum, taps, None, dx, job.rows - 1 - top, job.columns - 1 - left, "none")
     depthwise_forward(turned._replace(weight=view(taps, backwards=(0, 1))), job.tasks)
     return dx, shares[:, :-1].sum(0).T.reshape(weight.shape), shares[:, -1].sum(0)

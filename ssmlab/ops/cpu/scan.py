@@ -21,7 +21,7 @@ def _for_kernel(inputs: ScanInputs) -> ScanInputs:
     return converted._replace(u=rows(converted.u), delta=rows(converted.delta), z=z)
 
 
-def _plan(inputs: ScanInputs, states: Tensor, softplus: bool, reverse: bool, tasks: int) -> tuple[Scan, Tensor]:
+def plan(inputs: ScanInputs, states: Tensor | None, softplus: bool, reverse: bool, tasks: int) -> tuple[Scan, Tensor]:
     """Cut the work into about ``tasks`` tasks. Also returns their scratch memory, whose length is their number."""
     batch, length, width = inputs.u.shape
     groups, state_size = inputs.B.shape[2:]
@@ -61,7 +61,7 @@ def states_shape(batch: int, length: int, width: int, state_size: int) -> tuple[
 def forward(inputs: ScanInputs, softplus: bool, reverse: bool, last: Tensor, states: Tensor) -> Tensor:
     inputs = _for_kernel(inputs)
     batch, threads = len(inputs.u), torch.get_num_threads()
-    scan, room = _plan(inputs, states, softplus, reverse, threads if batch >= 4 * threads else math.lcm(batch, threads))
+    scan, room = plan(inputs, states, softplus, reverse, threads if batch >= 4 * threads else math.lcm(batch, threads))
     y = empty(*inputs.u.shape)
     scan_forward(Forward(scan, view(y, (1,) if reverse else ()), view(last)), len(room))
     return y
@@ -71,7 +71,7 @@ def backward(
     inputs: ScanInputs, softplus: bool, reverse: bool, states: Tensor, dy: Tensor, dlast: Tensor | None
 ) -> ScanInputs:
     inputs, dy, dlast = _for_kernel(inputs), rows(dy), None if dlast is None else dlast.float()
-    scan, room = _plan(inputs, states, softplus, reverse, _BACKWARD_TASKS)
+    scan, room = plan(inputs, states, softplus, reverse, _BACKWARD_TASKS)
     (batch, length, width), groups, rank, size = inputs.u.shape, inputs.B.shape[2], scan.rank, scan.state_size
     du = empty(batch, length, width)
     ddelta = None if rank else empty(*du.shape)

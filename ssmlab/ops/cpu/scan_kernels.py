@@ -108,7 +108,7 @@ def _gather(source: Floats, stride: int, lanes: int) -> Vector:
 
 
 @inlined
-def _stage_parameters(scan: Scan, task: int, first: int, last: int) -> None:
+def stage_parameters(scan: Scan, task: int, first: int, last: int) -> None:
     for channel in range(first, last, LANES):
         room, lanes = as_vectors(at(scan.room, task, (channel - first) // LANES)), min(LANES, last - channel)
         room[0] = _gather(at(scan.D, channel), scan.D.stride0, lanes if scan.D.address else 0)
@@ -211,19 +211,24 @@ def _forward_block(job: Forward, block: _Block, room: Vectors) -> None:
                 at(job.last, block.sequence, block.channel + lane, n)[0] = as_floats(room)[(state + n) * LANES + lane]
 
 
+@inlined
+def scan_sequence(job: Forward, task: int, sequence: int, group: int, first: int, last: int) -> None:
+    """Channels ``first`` to ``last`` of one sequence, whose parameters are staged."""
+    length = job.scan.length
+    for start in range(0, length, CHUNK):
+        for channel in range(first, last, LANES):
+            block = _Block(sequence, start, min(CHUNK, length - start), group, channel, min(LANES, last - channel))
+            _forward_block(job, block, as_vectors(at(job.scan.room, task, (channel - first) // LANES)))
+
+
 @Kernel
 def scan_forward(job: Forward, task: int) -> None:
     scan = job.scan
     group, first, last = _channels(scan, task)
-    _stage_parameters(scan, task, first, last)
+    stage_parameters(scan, task, first, last)
     begin, end = part(scan.batch, scan.batch_parts, task % scan.batch_parts)
     for sequence in range(begin, end):
-        for start in range(0, scan.length, CHUNK):
-            for channel in range(first, last, LANES):
-                block = _Block(
-                    sequence, start, min(CHUNK, scan.length - start), group, channel, min(LANES, last - channel)
-                )
-                _forward_block(job, block, as_vectors(at(scan.room, task, (channel - first) // LANES)))
+        scan_sequence(job, task, sequence, group, first, last)
 
 
 @inlined
@@ -321,7 +326,7 @@ def _backward_block(job: Backward, task: int, block: _Block, room: Vectors) -> N
 def scan_backward(job: Backward, task: int) -> None:
     scan = job.scan
     group, first, last = _channels(scan, task)
-    _stage_parameters(scan, task, first, last)
+    stage_parameters(scan, task, first, last)
     columns, sums = scan.rank + 2 * scan.state_size, at(job.sums, task)
     begin, end = part(scan.batch, scan.batch_parts, task % scan.batch_parts)
     for sequence in range(begin, end):
