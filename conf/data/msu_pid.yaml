@@ -10,4 +10,4 @@ test_pairs: 900
 paper_split: false # true: train and test on the same plants, as the paper does
 augment: false
 name_pattern: 'plant_?(?P<plant>\d+)_day_?(?P<day>\d+)_hour_?(?P<hour>\d+)'
-refine_spacing: 8
+refine_smoothness: 10.0

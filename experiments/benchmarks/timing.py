@@ -26,12 +26,12 @@ def _seconds(work: Work) -> float:
     return time.perf_counter() - start
 
 
-def best_times(contenders: Mapping[Any, Work], rounds: int = 4) -> dict[Any, float]:
-    """Each one's shortest time. In every round a quick contender runs again and again for a tenth of a second."""
+def best_times(contenders: Mapping[Any, Work], rounds: int = 4, turn: float = 0.1) -> dict[Any, float]:
+    """Each one's shortest time. In every round a quick contender runs again and again for ``turn`` seconds."""
     best = dict.fromkeys(contenders, math.inf)
     for _, (name, work) in itertools.product(range(rounds), contenders.items()):
         spent = 0.0
-        while spent < 0.1:
+        while spent < turn:
             spent += (seconds := _seconds(work))
             best[name] = min(best[name], seconds)
     return best
@@ -70,9 +70,9 @@ def heading(title: str) -> None:
     print(f"\n### {title}\n\n| Work | Contender | Time (ms) | Times ours | Peak (MB) |\n|:--|:--|--:|--:|--:|")
 
 
-def compare(title: str, contenders: Mapping[str, Work], rounds: int = 4) -> dict[str, float]:
+def compare(title: str, contenders: Mapping[str, Work], rounds: int = 4, turn: float = 0.1) -> dict[str, float]:
     """Print a row for each contender. Ours comes first."""
-    times = best_times(contenders, rounds)
+    times = best_times(contenders, rounds, turn)
     for name, work in contenders.items():
         ratio = times[name] / next(iter(times.values()))
         print(
