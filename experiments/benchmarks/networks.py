@@ -83,7 +83,9 @@ def measure(network: nn.Module, inputs: list[Tensor], peer: nn.Module | None) ->
     matrix = torch.randn(side, side, device=DEVICE)
     scans = [kernels.scan_inputs(*shape) for shape in ((2, 4096, 64), (512, 32, 32), (8, 16384, 64))]
     rates = {i: forward(partial(kernels.scan, scan)) for i, scan in enumerate(scans)}
-    times = timing.best_times({"network": contenders["ssmlab"], "matrix": lambda: matrix @ matrix, **rates}, 4, 1.5 if peer else 0.3)
+    times = timing.best_times(
+        {"network": contenders["ssmlab"], "matrix": lambda: matrix @ matrix, **rates}, 4, 1.5 if peer else 0.3
+    )
     matrix_rate = side**3 / times["matrix"]
     update_rate = max(scan.u.numel() * kernels.STATE / times[i] for i, scan in enumerate(scans))
     floor = operations / matrix_rate + state_updates(network, *inputs) / update_rate
