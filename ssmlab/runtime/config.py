@@ -60,11 +60,11 @@ class _Teacher:
 
 
 def nearest(key: str, valid: Iterable[str]) -> str:
-    """By the whole key, by its last part for a key in the wrong section, and by its letters for swapped ones."""
+    """Swapped letters first. Otherwise the last part counts twice, so that a key in the wrong section is found too."""
 
-    def likeness(other: str) -> float:
-        pairs = ((key, other), (key.rpartition(".")[2], other.rpartition(".")[2]), (sorted(key), sorted(other)))
-        return sum(difflib.SequenceMatcher(None, a, b).ratio() for a, b in pairs)
+    def likeness(other: str) -> tuple[bool, float]:
+        pairs = ((key, other), (key.rpartition(".")[2], other.rpartition(".")[2]))
+        return sorted(key) == sorted(other), sum(difflib.SequenceMatcher(None, a, b).ratio() for a, b in pairs)
 
     return max(valid, key=likeness)
 
