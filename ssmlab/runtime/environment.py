@@ -13,7 +13,7 @@ import torch
 import ssmlab
 from ssmlab.ops import scan_backend
 
-_PACKAGES = ("torch", "lightning", "hydra-core", "numba", "numpy", "torchmetrics", "kornia", "albumentations")
+_PACKAGES = ("lightning", "hydra-core", "numba", "numpy", "torchmetrics", "kornia", "albumentations")
 
 
 @cache
@@ -34,6 +34,6 @@ def describe_start(device: torch.device, ranks: int) -> dict[str, Any]:
         "ranks": ranks,
         "scan": scan_backend(device),
         "code": code_digest(),
-        "versions": {"ssmlab": ssmlab.__version__, "python": platform.python_version()}
+        "versions": {"ssmlab": ssmlab.__version__, "python": platform.python_version(), "torch": str(torch.__version__)}
         | {n: version(n) for n in _PACKAGES},
     }
