@@ -68,6 +68,8 @@ def launch(main: Callable[[], None]) -> None:
     os.environ["HYDRA_FULL_ERROR"] = "1"  # Hydra then raises, and leaves the wording to us
     if "LOCAL_RANK" not in os.environ or "SSMLAB_SWEEP" not in os.environ:  # a spawned rank keeps its parent's
         os.environ["SSMLAB_SWEEP"] = _sweep_name(sys.argv[1:])
+    if {"-h", "--help"} & set(sys.argv) and not any(a.startswith(("data=", "experiment=")) for a in sys.argv):
+        sys.argv.insert(1, "data=photos")  # the help shows a whole config, and data has no default
     try:
         main()
     except UserError as error:

@@ -101,6 +101,12 @@ def test_a_bad_setting_is_one_message_and_no_folder(tiny, argument, message):
     assert not list(Path().iterdir())
 
 
+def test_help_needs_no_choices(capsys):
+    with pytest.raises(SystemExit) as ending:
+        run("--help")
+    assert not ending.value.code and "cu_mamba_small" in capsys.readouterr().out
+
+
 def test_a_misspelt_key_in_an_experiment_file(tiny):
     Path("mine/experiment").mkdir(parents=True)
     Path("mine/experiment/typo.yaml").write_text("# @package _global_\noptimiser:\n  lr: 0.1\n")
