@@ -42,6 +42,7 @@ hydra:
   callbacks:
     report:
       _target_: ssmlab.runtime.sweep.SweepReport
+      split: test # or val, in a sweep that tunes
   help:
     app_name: ssmlab
     header: |

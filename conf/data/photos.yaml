@@ -3,6 +3,8 @@ defaults:
 
 _target_: ssmlab.data.photos.Photos
 test_root: null # a folder that is the whole test set
+polyu: false # also train on PolyU's clean images,
+polyu_root: null # from this folder, or else from $SSMLAB_DATA/polyu
 degradation: noise # or blur
 sigma: 25 # out of 255
 clip: false # clip and round the noisy image, as in a saved file; published tables do not

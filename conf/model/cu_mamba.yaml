@@ -12,3 +12,4 @@ model:
   window: 4
   state_size: 16
   expand: 2
+  channel_start: random # or identity

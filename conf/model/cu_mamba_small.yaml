@@ -1,27 +1,34 @@
 # @package _global_
-# Trains in minutes on a CPU.
+# Trains in minutes on a CPU. The settings come from the tuning in docs/results.md.
 defaults:
   - cu_mamba
 
 model:
-  width: 16
-  depths: [1, 1, 1, 1]
+  width: 24
+  depths: [1, 1, 1]
+  window: 8
+  state_size: 4
+  channel_start: identity
 
 data:
-  crop: 64
-  batch_size: 4
+  crop: 32 # many small crops teach more in a step than a few large ones
+  batch_size: 8
 
 task:
   fourier_weight: 0.0
+  epsilon: 0.03
 
 optimizer:
-  lr: 4.0e-3
+  _target_: ssmlab.tasks.muon.Muon
+  lr: 8.0e-3
   betas: [0.9, 0.99]
+  weight_decay: 0.1
 
 schedule:
-  warmup_steps: 100
+  shape: polynomial
+  warmup_steps: 50
 
 trainer:
-  max_steps: 700
-  val_check_interval: 175
+  max_steps: 800
+  val_check_interval: 200
   gradient_clip_val: 1.0

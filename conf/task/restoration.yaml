@@ -3,6 +3,7 @@
 task:
   _target_: ssmlab.tasks.restoration.Restoration
   fourier_weight: 0.1
+  epsilon: 1.0e-3 # Charbonnier's
 
 optimizer:
   _target_: torch.optim.AdamW

@@ -1,14 +1,17 @@
 """A registration model beside elastix on RoadScene's held-out scenes, under two kinds of synthetic deformation.
 
-    python -m experiments.benchmarks.elastix MODEL ROADSCENE
+    python -m experiments.benchmarks.elastix MODEL ROADSCENE -o RUN
 
-Needs itk-elastix and SimpleITK. Both methods get the same grey images at full size and the same threads.
+elastix's scores under our own fields go into the run folder, for ``ssmlab report``. The table that is printed is for
+SimpleITK's B-splines. Needs itk-elastix and SimpleITK.
+Both methods get the same grey images at full size and the same threads.
 """
 
 import argparse
 import statistics
 import time
 from collections.abc import Callable, Iterator
+from pathlib import Path
 
 import itk
 import numpy as np
@@ -16,28 +19,27 @@ import SimpleITK as sitk
 import torch
 from torch import Tensor
 
-from ssmlab.data.base import seeded
+from experiments.benchmarks.peers import Scorer, is_done, validate, write_run
+from ssmlab.data.base import Item, seeded
 from ssmlab.data.image_pairs import RoadScene
 from ssmlab.inference.register import PairInputs, Registrar
 from ssmlab.metrics.registration import end_point_error, folded_share
-from ssmlab.runtime.environment import describe_start
+from ssmlab.runtime.environment import describe_device
 from ssmlab.store.model import read_model
+from ssmlab.store.run_folder import RunFolder
+from ssmlab.tasks.base import as_floats
+from ssmlab.tasks.registration import PROTOCOL, Registration, score_field
 
 Case = tuple[Tensor, Tensor, Tensor]  # moving, fixed and the true field
 Method = Callable[[Tensor, Tensor], Tensor]
-_SETTINGS = ((128, 4), (128, 2), (256, 2), (512, 2), (256, 1))  # grid spacing and pyramid levels
+_KEYS = ("grid_spacing", "pyramid_levels")
+_SETTINGS = ((128, 4), (128, 2), (256, 2), (512, 2), (256, 1))
 _BSPLINE_MESH, _BSPLINE_DEVIATION = (4, 3), 20.0
 
 
-def our_cases(data: RoadScene, split: str) -> Iterator[Case]:
-    for pair in data.splits[split]:
-        item = data.evaluation_item(pair, split)
-        yield item["moving"][None], item["fixed"][None], item["field"][None]
-
-
-def bspline_cases(data: RoadScene, split: str) -> Iterator[Case]:
+def bspline_cases(data: RoadScene) -> Iterator[Case]:
     """Another generator, which training never saw: SimpleITK's B-splines, its resampling and its black borders."""
-    for pair in data.splits[split]:
+    for pair in data.splits["test"]:
         aligned, fixed = data.whole_images(pair)
         image = sitk.GetImageFromArray(aligned[0, 0].numpy())
         transform = sitk.BSplineTransformInitializer(image, _BSPLINE_MESH)
@@ -86,37 +88,48 @@ def measure(method: Method, cases: list[Case]) -> tuple[float, float, float, flo
     return statistics.mean(errors), statistics.median(errors), statistics.mean(folded), statistics.median(seconds)
 
 
+def _scorer(method: Method) -> Scorer:
+    def score(item: Item) -> dict[str, float]:
+        field = method(item["moving"], item["fixed"])
+        return as_floats(score_field(item, field)) | as_floats(score_field(item, torch.zeros_like(field)), "input_")
+
+    return score
+
+
+def _best_elastix(data: RoadScene, folder: RunFolder) -> Method:
+    """Tune it on validation and score it on the test set, unless the folder has that already."""
+    if not is_done(folder):
+        tried = validate(lambda setting: _scorer(elastix(*setting)), _SETTINGS, data, "epe")
+        best = min(tried, key=tried.__getitem__)
+        errors = ", ".join(f"{setting}: {error:.2f} px" for setting, error in tried.items())
+        note = f"grid spacing and levels {best}, the best on validation ({errors})"
+        fields = {"name": "elastix", "task": Registration.kind, "data": "roadscene", "protocol": PROTOCOL}
+        write_run(folder, _scorer(elastix(*best)), data, note, fields | {"identity": dict(zip(_KEYS, best))})
+    return elastix(*(folder.read_record().identity[key] for key in _KEYS))
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("model")
     parser.add_argument("roadscene")
+    parser.add_argument("-o", "--output", metavar="RUN", type=Path, required=True)
     options = parser.parse_args()
     stored = read_model(options.model)
     registrar = Registrar(stored.build(), PairInputs(**stored.card.inputs))
     data = RoadScene(root=options.roadscene, moving_dir="crop_LR_visible", fixed_dir="cropinfrared")
     data.discover(seen=stored.card.seen)
-    print(f"{describe_start(torch.device('cpu'), 1)['device']}; {len(data.splits['test'])} test pairs\n")
-    validation = list(our_cases(data, "val"))
-    tuning = {setting: measure(elastix(*setting), validation)[0] for setting in _SETTINGS}
-    best = min(tuning, key=tuning.__getitem__)
-    print(
-        "elastix on validation, by (grid spacing, levels):", ", ".join(f"{key}: {x:.2f}" for key, x in tuning.items())
-    )
     methods: dict[str, Method] = {
         "unregistered": lambda moving, fixed: torch.zeros(1, 2, *fixed.shape[2:]),
-        f"elastix {best}": elastix(*best),
+        "elastix": _best_elastix(data, RunFolder(options.output)),
         "the network alone": lambda moving, fixed: registrar(moving, fixed, refine=False),
         "ssmlab register": registrar,
     }
-    print(
-        "\n| Deformation | Method | Mean error (px) | Median (px) | Folded (%) | "
-        "Seconds a pair |\n|:--|:--|--:|--:|--:|--:|"
-    )
-    for title, generate in (("affine + smooth", our_cases), ("SimpleITK B-spline", bspline_cases)):
-        cases = list(generate(data, "test"))
-        for name, method in methods.items():
-            mean, median, folded, seconds = measure(method, cases)
-            print(f"| {title} | {name} | {mean:.2f} | {median:.2f} | {100 * folded:.3f} | {seconds:.2f} |", flush=True)
+    cases = list(bspline_cases(data))
+    print(f"{len(cases)} test pairs under SimpleITK's B-splines, on {describe_device(torch.device('cpu'))}\n")
+    print("| Method | Mean error (px) | Median (px) | Folded (%) | Seconds a pair |\n|:--|--:|--:|--:|--:|")
+    for name, method in methods.items():
+        mean, median, folded, seconds = measure(method, cases)
+        print(f"| {name} | {mean:.2f} | {median:.2f} | {100 * folded:.3f} | {seconds:.2f} |", flush=True)
 
 
 if __name__ == "__main__":

@@ -9,13 +9,14 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from ssmlab.runtime.environment import describe_device
+
 Work = Callable[[], Any]
 DEVICE = torch.device("cuda", 0) if torch.cuda.is_available() else torch.device("cpu")
 
 
 def describe_machine() -> str:
-    cpu = f"{torch.cpu.get_capabilities()['cpu_name'].strip()}, {torch.get_num_threads()} threads"
-    return f"{torch.cuda.get_device_name() if DEVICE.type == 'cuda' else cpu}; torch {torch.__version__}"
+    return f"{describe_device(DEVICE)}; torch {torch.__version__}"
 
 
 def _seconds(work: Work) -> float:

@@ -4,6 +4,10 @@ defaults:
   - override /model: cu_mamba_small
   - override /data: photos
 
+trainer:
+  max_steps: 500
+  val_check_interval: 500
+
 hydra:
   mode: MULTIRUN
   sweeper:

@@ -15,16 +15,13 @@ def run(options: argparse.Namespace) -> None:
     import torch
 
     from ssmlab.ops.backends import BACKENDS, TOLERANCE, obstacle, scan_backend, scan_error
+    from ssmlab.runtime.environment import describe_device
 
     print(f"ssmlab {ssmlab.__version__}, Python {platform.python_version()}, torch {torch.__version__}")
-    devices = {torch.device("cpu"): f"{torch.backends.cpu.get_cpu_capability()}, {torch.get_num_threads()} threads"}
-    if torch.cuda.is_available():
-        devices[torch.device("cuda", 0)] = torch.cuda.get_device_name(0)
-    if torch.backends.mps.is_available():
-        devices[torch.device("mps")] = "Apple GPU"
+    present = {"cpu": True, "cuda:0": torch.cuda.is_available(), "mps": torch.backends.mps.is_available()}
     wrong = []
-    for device, description in devices.items():
-        print(f"\n{device} ({description}) uses: {scan_backend(device)}")
+    for device in (torch.device(name) for name, there in present.items() if there):
+        print(f"\n{device}: {describe_device(device)}. It uses: {scan_backend(device)}")
         for name in BACKENDS:
             if reason := obstacle(name, device):
                 print(f"  {name:10} not available: it {reason}")

@@ -69,10 +69,8 @@ def run(options: argparse.Namespace) -> None:
     from ssmlab.inference.register import PairInputs, Registrar
 
     pairs, folders = pair_paths(options.moving, options.fixed), options.moving.is_dir()
-    labels, points = (
-        _companions(options.labels, pairs, folders, False),
-        _companions(options.points, pairs, folders, True),
-    )
+    labels = _companions(options.labels, pairs, folders, tables=False)
+    points = _companions(options.points, pairs, folders, tables=True)
     outputs = {name: options.output / name if folders else options.output for name, _, _ in pairs}
     inputs = [*(path for _, *both in pairs for path in both), *labels.values(), *points.values()]
     refuse_overwriting((folder / file for folder in outputs.values() for file in _OUTPUTS), inputs)

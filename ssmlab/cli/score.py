@@ -40,7 +40,5 @@ def run(options: argparse.Namespace) -> None:
     if options.json:
         print(json.dumps({"psnr": psnr, "ssim": ssim, "count": len(pairs), "protocol": options.protocol}))
     else:
-        print(
-            f"PSNR {psnr:.4f} dB  SSIM {ssim:.5f}  images {len(pairs)}  protocol "
-            f"{options.protocol} ({protocol.summary})"
-        )
+        scores = f"PSNR {psnr:.4f} dB  SSIM {ssim:.5f}"
+        print(f"{scores}  images {len(pairs)}  protocol {options.protocol} ({protocol.summary})")

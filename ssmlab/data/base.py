@@ -90,6 +90,7 @@ class RunData(LightningDataModule, Generic[EntryType]):
     tasks: ClassVar[tuple[str, ...]]
     title: ClassVar[str]
     folder_name: ClassVar[str]
+    root_key: ClassVar[str] = "data.root"
     layout: ClassVar[str]
     source: ClassVar[str]
     official_test_count: ClassVar[int | None] = None
@@ -176,12 +177,16 @@ class RunData(LightningDataModule, Generic[EntryType]):
         return UserError(
             f"{self.title} {problem} in {self.folder.absolute()}. {remedy}".rstrip()
             + f"\nExpected: {self.layout}\nGet it from: {self.source}\n"
-            "Then give data.root=FOLDER"
+            f"Then give {self.root_key}=FOLDER"
             + (f", or put it in $SSMLAB_DATA/{self.folder_name}." if self.folder_name else ".")
         )
 
     def fingerprint(self, *splits: str) -> str:
         return digest({split: [[e.name, e.marks] for e in self.splits[split]] for split in splits or self.splits})
+
+    def benchmark(self, task: str) -> str:
+        """The same wherever test scores can be compared: one test set, scored one way."""
+        return digest([task, self.fingerprint("test"), self.scoring()])[:16]
 
     def tables(self) -> dict[str, list[dict[str, str]]]:
         """The CSV files that describe the data in a run folder."""
@@ -192,13 +197,17 @@ class RunData(LightningDataModule, Generic[EntryType]):
         ]
         return {"split.csv": rows}
 
+    def epoch(self) -> list[EntryType]:
+        """The entries of one pass, in which some may repeat."""
+        return self.splits["train"]
+
     def sample(self, position: int) -> Item:
-        entries = self.splits["train"]
+        entries = self.epoch()
         epoch, place = divmod(position, len(entries))
         entry = entries[_epoch_order(self.seed, epoch, len(entries))[place]]
         return self.training_item(entry, seeded("sample", self.seed, position))
 
-    def _scored(self, split: str, index: int) -> Item:
+    def scored_item(self, split: str, index: int) -> Item:
         entry = self.scored(split)[index]
         return {**self.evaluation_item(entry, split), "name": entry.name, "index": index}
 
@@ -213,9 +222,8 @@ class RunData(LightningDataModule, Generic[EntryType]):
 
         def batches() -> Iterator[list[int]]:
             for step in itertools.count(trainer.global_step):
-                yield list(range(step * self.batch_size, (step + 1) * self.batch_size))[
-                    trainer.global_rank :: trainer.world_size
-                ]
+                first = step * self.batch_size
+                yield list(range(first + trainer.global_rank, first + self.batch_size, trainer.world_size))
 
         return self._loader(self.sample, _Batches(batches))
 
@@ -229,7 +237,7 @@ class RunData(LightningDataModule, Generic[EntryType]):
         assert self.trainer is not None
         count, rank, ranks = len(self.scored(split)), self.trainer.global_rank, self.trainer.world_size
         # A rank with no image of its own repeats one, or it would skip the loop. Scores are kept by index.
-        return self._loader(partial(self._scored, split), [[i] for i in range(rank, count, ranks)] or [[0]])
+        return self._loader(partial(self.scored_item, split), [[i] for i in range(rank, count, ranks)] or [[0]])
 
     def _loader(self, item: Callable[[int], Item], batches: Any) -> DataLoader[Item]:
         assert self.trainer is not None

@@ -66,9 +66,8 @@ class ImageCache:
         free = shutil.disk_usage(self.folder).free
         if needed + _SPARE_BYTES > free:
             raise UserError(
-                f"The image cache needs {(needed + _SPARE_BYTES) / 1e9:.1f} GB, and "
-                f"{self.folder} has {free / 1e9:.1f} GB free. "
-                "Free some space, or give data.cache_dir=FOLDER on a larger disk."
+                f"The image cache needs {(needed + _SPARE_BYTES) / 1e9:.1f} GB, and {self.folder} has "
+                f"{free / 1e9:.1f} GB free. Free some space, or give data.cache_dir=FOLDER on a larger disk."
             )
 
     def _store(self, source: Source) -> None:

@@ -150,10 +150,8 @@ class MSUPID(RegistrationData[PlantPair]):
         if not labelled:
             raise self.missing(f"has no frame of plant {plant} with labels for both {self.moving} and {self.fixed}")
         counts = {time: len(np.unique(read_labels(files[1]).numbers())) - 1 for time, files in labelled.items()}
-        for before, after in itertools.pairwise(
-            labelled
-        ):  # an unlabelled frame takes its neighbours' count if they agree
-            if counts[before] == counts[after]:
+        for before, after in itertools.pairwise(labelled):
+            if counts[before] == counts[after]:  # the unlabelled frames between them take that count
                 counts |= {time: counts[before] for time in times if before < time < after}
         boxes = [_box(path) for path in labelled[max(labelled)]]
         frames = {

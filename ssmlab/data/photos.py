@@ -12,8 +12,9 @@ from pydantic import Field, NonNegativeFloat
 from torch import Tensor
 
 from ssmlab.data.base import Item
+from ssmlab.data.polyu import PolyU
 from ssmlab.data.restoration import Pair, RestorationData, Share
-from ssmlab.data.sources import ImageFile
+from ssmlab.data.sources import HalvedImage, ImageFile
 from ssmlab.io.files import find_images
 from ssmlab.io.pairing import name_in
 from ssmlab.metrics.protocols import as_saved
@@ -28,6 +29,10 @@ BUNDLED = {
 }
 
 
+class _AddedPolyU(PolyU):
+    root_key = "data.polyu_root"
+
+
 @dataclass(kw_only=True, eq=False)
 class Photos(RestorationData):
     """Any folder of clean images, or without ``root`` the photos that come with scikit-image.
@@ -36,6 +41,9 @@ class Photos(RestorationData):
 
     Args:
         test_root: A folder that is the whole test set. Its images are kept out of training, copies included.
+        polyu: Add the clean images of PolyU's training and validation subjects. They give half of the training crops.
+            They are halved in size, as at full size they are far softer than most photos.
+        polyu_root: Its folder; by default ``polyu`` under ``$SSMLAB_DATA``, else under ``./data``.
         degradation: Gaussian noise, or blur along a straight line at a random angle.
         sigma: The noise's deviation, out of 255.
         clip: Clip and round the noisy image, as a saved file would. Published tables do not.
@@ -43,6 +51,8 @@ class Photos(RestorationData):
     """
 
     test_root: str | None = None
+    polyu: bool = False
+    polyu_root: str | None = None
     degradation: Literal["noise", "blur"] = "noise"
     sigma: NonNegativeFloat = 25.0
     clip: bool = False
@@ -72,6 +82,21 @@ class Photos(RestorationData):
                 f"synthetic Gaussian noise of {self.sigma:g}/255, {'clipped' if self.clip else 'not clipped'}"
             )
         return _without_copies(splits)
+
+    def find_splits(self, training: bool) -> dict[str, list[Pair]]:
+        splits = super().find_splits(training)
+        if training and (self.polyu or self.polyu_root):
+            more = _AddedPolyU(root=self.polyu_root).find_splits(training)
+            for split in ("train", "val"):
+                halved = ((pair, HalvedImage(pair.sources[-1].path)) for pair in more.get(split, []))
+                splits[split] += [Pair(f"polyu/{p.name}", f"polyu/{p.scene}", None, image) for p, image in halved]
+        return _without_copies(splits)
+
+    def epoch(self) -> list[Pair]:
+        own, added = ([p for p in self.splits["train"] if isinstance(p.clean, HalvedImage) == b] for b in (False, True))
+        if not own or not added:
+            return own + added
+        return own * max(1, round(len(added) / len(own))) + added * max(1, round(len(own) / len(added)))
 
     def scoring(self) -> dict[str, Any]:
         if self.degradation == "blur":

@@ -50,10 +50,10 @@ class SIDD(RestorationData):
             )
         if (training or "test" not in splits) and (frames := self._frames(files)):
             splits["train"] = frames
-        self.benchmark = _named(files, _BENCHMARK)
-        if self.benchmark and not training and not splits:
+        self.benchmark_file = _named(files, _BENCHMARK)
+        if self.benchmark_file and not training and not splits:
             self.notes.append("only the benchmark's blocks were found, and its server holds their targets")
-            splits["test"] = [Pair(name, name[:4], block, None) for name, block in mat_blocks(self.benchmark)][:1]
+            splits["test"] = [Pair(name, name[:4], block, None) for name, block in mat_blocks(self.benchmark_file)][:1]
         return splits
 
     def _frames(self, files: list[Path]) -> list[Pair]:
@@ -74,11 +74,11 @@ class SIDD(RestorationData):
         return [Pair(name, name.split("/")[0], a, b) for name, a, b in pair_up(noisy, clean)]
 
     def write_submission(self, restore: Callable[[Tensor], Tensor], folder: Path) -> Path | None:
-        if self.benchmark is None:
+        if self.benchmark_file is None:
             return None
         with atomic_file(folder / "SubmitSrgb.csv") as file:
             file.write(b"ID,BLOCK\n")
-            for number, (_, block) in enumerate(track(mat_blocks(self.benchmark), "Restoring the benchmark")):
+            for number, (_, block) in enumerate(track(mat_blocks(self.benchmark_file), "Restoring the benchmark")):
                 restored = to_pixels(restore(to_tensor(block.read())[None])[0])
                 file.write(b"%d,%s\n" % (number, base64.b64encode(restored.tobytes())))
         return folder / "SubmitSrgb.csv"

@@ -7,6 +7,7 @@ from functools import cache, cached_property, lru_cache
 from pathlib import Path
 from typing import Any
 
+import cv2
 import lmdb
 import numpy as np
 import scipy.io
@@ -57,6 +58,21 @@ class ImageFile(Source):
 
 
 @dataclass(frozen=True)
+class HalvedImage(ImageFile):
+    """It keeps its file's mark, so a model that trained on it is never tested on the full-size image."""
+
+    def __str__(self) -> str:
+        return f"{self.path} at half size"
+
+    def read(self) -> np.ndarray:
+        return np.atleast_3d(cv2.resize(super().read(), self.size()[::-1], interpolation=cv2.INTER_AREA))
+
+    def size(self) -> tuple[int, int]:
+        height, width = super().size()
+        return height // 2, width // 2
+
+
+@dataclass(frozen=True)
 class LmdbImage(Source):
     """An encoded image in one of BasicSR's databases; ``path`` is its ``data.mdb``."""
 
@@ -101,7 +117,7 @@ def lmdb_images(folder: Path) -> list[tuple[str, Source]]:
         if not match:
             raise UserError(f"Line {number} of {listing} should read '<key>.png (h,w,c) 1'. Copy the database again.")
         images.append((match[1], LmdbImage(folder / "data.mdb", match[1], (int(match[2]), int(match[3])))))
-    return list(images)
+    return images
 
 
 @dataclass(frozen=True)

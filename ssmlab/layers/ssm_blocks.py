@@ -1,5 +1,7 @@
 """The halves of a CU-Mamba block, and the residual block that it is compared with. Maps are ``(B, H, W, C)``."""
 
+from typing import Literal
+
 import torch
 import torch.nn.functional as F
 from einops import rearrange
@@ -8,6 +10,8 @@ from torch import Tensor, nn
 from ssmlab.layers.mamba import Mamba
 from ssmlab.layers.padding import padding_for
 from ssmlab.ops.conv import Activation, depthwise_conv2d
+
+Start = Literal["random", "identity"]
 
 
 class DepthwiseConv(nn.Conv2d):
@@ -44,14 +48,23 @@ class ChannelSSM(nn.Module):
     In the paper a token is a whole channel, which would tie the weights to one image size. Here the map
     is cut into windows that share one Mamba layer, and a token is one channel of a window. When one window
     covers the map, that is Eq. 5 exactly.
+
+    From torch's ``random`` start, the two LeakyReLUs shut most channels. With ``identity`` the convolutions start by
+    passing the scan's result through, and a small bias holds the first LeakyReLU open.
     """
 
-    def __init__(self, channels: int, window: int = 4, state_size: int = 16, expand: int = 2) -> None:
+    def __init__(
+        self, channels: int, window: int = 4, state_size: int = 16, expand: int = 2, start: Start = "random"
+    ) -> None:
         super().__init__()
         self.window = window
         self.context = _local_context(channels)
         self.mamba = Mamba(window * window, state_size, expand=expand)
         self.smooth = nn.Sequential(DepthwiseConv(channels, "leaky_relu"), DepthwiseConv(channels, "leaky_relu"))
+        if start == "identity":
+            for convolution, bias in zip(self.smooth, (0.1, 0.0)):
+                nn.init.dirac_(convolution.weight, groups=channels)
+                nn.init.constant_(convolution.bias, bias)
 
     def forward(self, x: Tensor) -> Tensor:
         (batch, height, width, _), p = x.shape, self.window

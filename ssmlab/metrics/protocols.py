@@ -115,9 +115,8 @@ class RealBlurProtocol(Protocol):
         ]
         criteria = (cv2.TERM_CRITERIA_EPS | cv2.TERM_CRITERIA_COUNT, 100, 0)
         try:
-            return cv2.findTransformECC(*greys, np.eye(3, dtype=np.float32), cv2.MOTION_HOMOGRAPHY, criteria, None, 5)[
-                1
-            ]
+            start = np.eye(3, dtype=np.float32)
+            return cv2.findTransformECC(*greys, start, cv2.MOTION_HOMOGRAPHY, criteria, None, 5)[1]
         except cv2.error as error:
             if error.code != cv2.Error.StsNoConv:
                 raise

@@ -8,7 +8,7 @@ from torch import Tensor, nn
 from torch.utils.checkpoint import checkpoint
 
 from ssmlab.layers.padding import pad_to
-from ssmlab.layers.ssm_blocks import ChannelSSM, ResidualBlock, SpatialSSM
+from ssmlab.layers.ssm_blocks import ChannelSSM, ResidualBlock, SpatialSSM, Start
 
 Block = Literal["both", "spatial", "channel", "residual"]
 
@@ -38,6 +38,7 @@ class CUMamba(nn.Module):
         window: Side of the Channel SSM's windows.
         state_size: Size N of the scans' states.
         expand: The Mamba layers' expansion E.
+        channel_start: How the Channel SSM's last two convolutions are initialised.
 
     >>> CUMamba(width=8, depths=(1, 1))(torch.rand(1, 3, 5, 7)).shape
     torch.Size([1, 3, 5, 7])
@@ -52,6 +53,7 @@ class CUMamba(nn.Module):
         window: int = 4,
         state_size: int = 16,
         expand: int = 2,
+        channel_start: Start = "random",
     ) -> None:
         super().__init__()
         if not depths or min(channels, width, window, state_size, expand, *depths) < 1:
@@ -66,7 +68,9 @@ class CUMamba(nn.Module):
         def half(kind: str, features: int) -> nn.Module:
             if kind == "spatial":
                 return SpatialSSM(features, state_size, expand)
-            return ChannelSSM(features, window, state_size, expand) if kind == "channel" else ResidualBlock(features)
+            if kind == "channel":
+                return ChannelSSM(features, window, state_size, expand, channel_start)
+            return ResidualBlock(features)
 
         def level(index: int) -> _Level:
             return _Level(*(half(kind, width << index) for _ in range(depths[index]) for kind in halves))

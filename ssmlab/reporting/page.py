@@ -41,7 +41,8 @@ def _section(comparison: Comparison) -> dict[str, Any]:
         run = row.runs[0]
         samples = [sample for sample in run.record.samples if sample.kind != "sample"] or run.record.samples
         cases = [_case(run, sample) for sample in sorted(samples, key=lambda sample: sample.kind) if sample.captions]
-        galleries.append({"label": f"{row.label}, seed {run.record.seed}", "cases": cases})
+        if cases:
+            galleries.append({"label": f"{row.label}, seed {run.record.seed}", "cases": cases})
     return {
         "title": comparison.title,
         "grid": grid(comparison),

@@ -9,12 +9,12 @@ from rich.table import Column, Table
 
 from ssmlab.io.files import write_file
 from ssmlab.reporting.page import as_html
-from ssmlab.reporting.results import collect
+from ssmlab.reporting.results import Split, collect
 from ssmlab.reporting.tables import as_csv, as_latex, as_markdown, footnotes, grid
 
 
-def report(places: Iterable[Path], output: Path) -> None:
-    comparisons, left_out = collect(places)
+def report(places: Iterable[Path], output: Path, split: Split = "test") -> None:
+    comparisons, left_out = collect(places, split)
     console = Console(markup=False, highlight=False, emoji=False)
     for comparison in comparisons:
         header, *body = grid(comparison)

@@ -6,21 +6,24 @@ from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
 
 from ssmlab.errors import UserError
-from ssmlab.io.files import some
+from ssmlab.io.files import digest, some
 from ssmlab.store.run_folder import RECORD_FILE, Record, RunFolder
 from ssmlab.store.sweep_folder import read_outcomes
+
+Split = Literal["test", "val"]
+_LABEL_SETTINGS = 3
 
 
 @dataclass(frozen=True)
 class Run:
     folder: RunFolder
     record: Record
-    scores: dict[str, float]  # on the test set
+    scores: dict[str, float]  # on the comparison's split
 
 
 @dataclass(frozen=True)
@@ -33,6 +36,11 @@ class Row:
     @property
     def record(self) -> Record:
         return self.runs[0].record
+
+    @property
+    def minutes(self) -> float:
+        """Of training, for one seed."""
+        return statistics.fmean(run.record.training_seconds for run in self.runs) / 60
 
     def score(self, key: str) -> tuple[float, float | None] | None:
         """The mean over seeds, and the sample deviation if there are several."""
@@ -47,13 +55,15 @@ class Comparison:
     """Rows that were scored on the same images in the same way."""
 
     rows: list[Row]
+    split: Split
 
     @property
     def title(self) -> str:
         record = self.rows[0].record
-        return f"{record.data}: {record.count} test images" + (
-            f", protocol {record.protocol}" if record.protocol else ""
-        )
+        if self.split == "val":
+            return f"{record.data}: validation images, at each run's best step"
+        protocol = f", protocol {record.protocol}" if record.protocol else ""
+        return f"{record.data}: {record.count} test images{protocol}"
 
     @property
     def notes(self) -> list[str]:
@@ -78,7 +88,15 @@ def _run_folders(place: Path) -> Iterator[tuple[Path, dict[str, Any]]]:
             yield Path(folder), {}
 
 
-def collect(places: Iterable[Path]) -> tuple[list[Comparison], list[str]]:
+def _scored_on(record: Record, split: Split) -> str:
+    """The same for runs whose scores on the split can be compared."""
+    if split == "test":
+        return record.benchmark
+    keys = ("contents.data", "data.val_images", "data.val_crop", "data.size", "task.similarity")
+    return digest([record.benchmark, *map(record.identity.get, keys)])
+
+
+def collect(places: Iterable[Path], split: Split = "test") -> tuple[list[Comparison], list[str]]:
     """The comparisons, and a line for each run that was left out."""
     places = list(places)
     grouped: dict[str, dict[str, dict[int, Run]]] = defaultdict(lambda: defaultdict(dict))
@@ -90,29 +108,38 @@ def collect(places: Iterable[Path]) -> tuple[list[Comparison], list[str]]:
         if not record.finished:
             left_out.append(f"{path} is not finished")
             continue
-        scores = {key.removeprefix("test/"): x for key, x in folder.read_metrics().items() if key.startswith("test/")}
-        first = grouped[record.benchmark][record.variant].setdefault(record.seed, Run(folder, record, scores))
+        if split == "val":
+            if record.mode == "test":
+                left_out.append(f"{path} has no validation scores")
+                continue
+            record = record.model_copy(update={"paper": {}, "samples": []})  # both are of test images
+        metrics = folder.read_metrics()
+        scores = {key.removeprefix(f"{split}/"): x for key, x in metrics.items() if key.startswith(f"{split}/")}
+        first = grouped[_scored_on(record, split)][record.variant].setdefault(record.seed, Run(folder, record, scores))
         if first.folder is not folder:
             left_out.append(f"{path} repeats {first.folder.path}")
     if not grouped:
         raise UserError(f"There is no finished run in {some(places)}. {some(left_out)}".strip())
-    comparisons = [_comparison([list(seeds.values()) for seeds in variants.values()]) for variants in grouped.values()]
+    comparisons = [
+        Comparison(_rows([list(seeds.values()) for seeds in variants.values()]), split) for variants in grouped.values()
+    ]
     return sorted(comparisons, key=lambda comparison: comparison.rows[0].record.task == "disentanglement"), left_out
 
 
-def _comparison(variants: list[list[Run]]) -> Comparison:
+def _rows(variants: list[list[Run]]) -> list[Row]:
     """Variants that share a name are told apart by the settings in which they differ."""
     records, labels = [runs[0].record for runs in variants], []
     for record in records:
         namesakes = [other.identity for other in records if other.name == record.name]
-        differing = [
-            f"{key}={value}"
-            for key, value in record.identity.items()
-            if key != "seed" and not key.startswith("contents.") and any(other.get(key) != value for other in namesakes)
-        ]
-        labels.append(record.name + (f" ({some(differing, 3)})" if differing else ""))
+        settings = {k: value for k, value in record.identity.items() if k != "seed" and not k.startswith("contents.")}
+        sharing = {key: sum(other.get(key) == value for other in namesakes) for key, value in settings.items()}
+        differing = [key for key in settings if sharing[key] < len(namesakes)]
+        if len(differing) > _LABEL_SETTINGS:  # as when one setting at a time was changed: name only the departures
+            differing = [key for key in differing if 2 * sharing[key] <= len(namesakes)]
+        named = some((f"{key}={settings[key]}" for key in differing), 2 * _LABEL_SETTINGS)
+        labels.append(record.name + (f" ({named})" if differing else ""))
     uses = Counter(labels)
     labels = [
         label if uses[label] == 1 else f"{label} [{record.variant[:6]}]" for label, record in zip(labels, records)
     ]
-    return Comparison([Row(label, runs) for label, runs in zip(labels, variants)])
+    return [Row(label, runs) for label, runs in zip(labels, variants)]

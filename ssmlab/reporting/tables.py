@@ -34,30 +34,27 @@ def _cell(row: Row, key: str) -> str:
     return "" if score is None else " ± ".join(format_score(key, value) for value in score if value is not None)
 
 
+def _costs(row: Row) -> list[str]:
+    """A test run has no training time, and a classical method has no size either."""
+    figures = ((row.record.parameters / 1e6, 3), (row.record.multiply_accumulates / 1e9, 2), (row.minutes, 1))
+    return [str(len(row.runs)), *(f"{figure:.{digits}f}" if figure else "" for figure, digits in figures)]
+
+
 def grid(comparison: Comparison) -> list[list[str]]:
     """The header, the untouched input's scores, then a line for each row."""
     keys, first = _keys(comparison), comparison.rows[0]
     published = [key for key in keys if any(key in row.record.paper for row in comparison.rows)]
-    sizes = ["Seeds", "Parameters (M)", f"G multiply-accumulates at {first.record.cost_size} px"]
-    lines = [["Run", *sizes, *map(title_of, keys), *(f"Paper's {title_of(key)}" for key in published)]]
+    side = max(row.record.cost_size for row in comparison.rows)
+    costs = ["Seeds", "Parameters (M)", f"G multiply-accumulates at {side} px", "Training (min)"]
+    lines = [["Run", *costs, *map(title_of, keys), *(f"Paper's {title_of(key)}" for key in published)]]
     untouched = [first.score(f"input_{key}") for key in keys]
     if any(untouched):
+        label = "input" if first.record.task == "restoration" else "unregistered"
         cells = ["" if score is None else format_score(key, score[0]) for key, score in zip(keys, untouched)]
-        lines.append(
-            [
-                "input" if first.record.task == "restoration" else "unregistered",
-                "",
-                "",
-                "",
-                *cells,
-                *[""] * len(published),
-            ]
-        )
+        lines.append([label, *[""] * len(costs), *cells, *[""] * len(published)])
     for row in comparison.rows:
-        record = row.record
-        sizes = [str(len(row.runs)), f"{record.parameters / 1e6:.3f}", f"{record.multiply_accumulates / 1e9:.2f}"]
-        paper = [format_score(key, record.paper[key]) if key in record.paper else "" for key in published]
-        lines.append([row.label, *sizes, *(_cell(row, key) for key in keys), *paper])
+        paper = [format_score(key, row.record.paper[key]) if key in row.record.paper else "" for key in published]
+        lines.append([row.label, *_costs(row), *(_cell(row, key) for key in keys), *paper])
     return lines
 
 
@@ -114,8 +111,11 @@ def as_csv(comparisons: Sequence[Comparison]) -> str:
     for comparison in comparisons:
         for row in comparison.rows:
             record = row.record
-            line: dict[str, Any] = {"run": row.label, "seeds": len(row.runs)}
-            line |= record.model_dump(include={"data", "protocol", "count", "parameters", "multiply_accumulates"})
+            line: dict[str, Any] = {"run": row.label, "seeds": len(row.runs), "split": comparison.split}
+            line |= record.model_dump(include={"data", "parameters", "multiply_accumulates"})
+            if comparison.split == "test":
+                line |= record.model_dump(include={"protocol", "count"})
+            line["training_minutes"] = row.minutes
             for key in row.runs[0].scores:
                 line[key], line[f"{key}_std"] = row.score(key) or (None, None)
             lines.append(

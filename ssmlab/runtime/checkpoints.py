@@ -61,9 +61,8 @@ class Checkpoints(Callback):
     def _end_step(self, trainer: Any, task: Any, save: bool) -> None:
         overdue = time.monotonic() - self._saved_at > 60 * self.settings.checkpoint_minutes
         flags = torch.tensor([self.signals.received, overdue], device=task.device)
-        stop, overdue = trainer.strategy.reduce(
-            flags, reduce_op=torch.distributed.ReduceOp.MAX
-        ).tolist()  # ranks must agree
+        agreed = trainer.strategy.reduce(flags, reduce_op=torch.distributed.ReduceOp.MAX)
+        stop, overdue = agreed.tolist()
         if save or stop or overdue:
             self.seconds += time.monotonic() - self._saved_at
             self._saved_at = time.monotonic()

@@ -22,15 +22,17 @@ def code_digest() -> str:
     return hashlib.sha256(b"".join(source.read_bytes() for source in sources)).hexdigest()[:12]
 
 
+def describe_device(device: torch.device) -> str:
+    if device.type != "cpu":
+        return torch.cuda.get_device_name(device) if device.type == "cuda" else "Apple GPU"
+    name, threads = torch.cpu.get_capabilities()["cpu_name"].strip(), torch.get_num_threads()
+    return f"{name} ({torch.backends.cpu.get_cpu_capability()}), {threads} thread{'s' * (threads > 1)}"
+
+
 def describe_start(device: torch.device, ranks: int) -> dict[str, Any]:
-    cpu = f"{torch.cpu.get_capabilities()['cpu_name'].strip()}, {torch.get_num_threads()} threads"
     return {
         "time": datetime.now(UTC).isoformat(timespec="seconds"),
-        "device": torch.cuda.get_device_name(device)
-        if device.type == "cuda"
-        else cpu
-        if device.type == "cpu"
-        else device.type,
+        "device": describe_device(device),
         "ranks": ranks,
         "scan": scan_backend(device),
         "code": code_digest(),

@@ -6,7 +6,7 @@ from ssmlab.io.files import digest, some
 from ssmlab.runtime.config import Node, flatten
 
 # These say where the data lies or how it is loaded. The data itself counts through its fingerprint.
-_DATA_PLACES = ("root", "test_root", "input", "target", "moving_dir", "fixed_dir", "workers", "cache_dir")
+_DATA_PLACES = ("root", "test_root", "polyu_root", "input", "target", "moving_dir", "fixed_dir", "workers", "cache_dir")
 _TRAINER_RESULTS = ("max_steps", "val_check_interval", "precision", "gradient_clip_val", "ema_decay")
 _OPTIMIZER_SPEEDS = ("fused", "foreach", "capturable")
 

@@ -27,8 +27,8 @@ def run_job(config: Node, names: Names) -> Path:
             for stage in (teacher, plan):
                 if isinstance(stage, Plan) and stage.training and stage.data.batch_size < count_ranks():
                     raise UserError(
-                        f"A batch of {stage.data.batch_size} cannot feed {count_ranks()} "
-                        "devices. Use fewer, or raise it."
+                        f"A batch of {stage.data.batch_size} cannot feed {count_ranks()} devices. "
+                        "Use fewer, or raise it."
                     )
             run_stage(plan, signals, prepare=partial(_teach, plan, teacher, signals))
     return plan.folder.path

@@ -5,7 +5,6 @@ import uuid
 from collections.abc import Callable
 from contextlib import ExitStack
 from functools import partial
-from typing import Any
 
 import yaml
 from lightning import Trainer
@@ -29,6 +28,7 @@ from ssmlab.store.checkpoint import read_checkpoint
 from ssmlab.store.model import read_model, write_model
 from ssmlab.store.run_folder import Record, RunFolder, Sample
 from ssmlab.tasks.restoration import Restoration
+from ssmlab.tasks.scoreboard import Scoreboard
 from ssmlab.viz.curves import plot_curves
 from ssmlab.viz.panels import contact_sheet
 
@@ -78,9 +78,8 @@ def _claim(plan: Plan, stack: ExitStack, wait: bool) -> Record:
 def _say_finished(plan: Plan, record: Record, shared: bool) -> None:
     code = "has not changed" if record.starts and record.starts[-1].get("code") == code_digest() else "HAS changed"
     say(
-        f"{'The first stage' if shared else 'This run'} is already finished in "
-        f"{plan.folder.path}, and was not run again. "
-        f"ssmlab's code {code} since. To start afresh, move that folder away or give another run_dir."
+        f"{'The first stage' if shared else 'This run'} is already finished in {plan.folder.path}, and was not run "
+        f"again. ssmlab's code {code} since. To start afresh, move that folder away or give another run_dir."
     )
 
 
@@ -96,7 +95,7 @@ def _new_record(plan: Plan) -> Record:
         data=plan.names.data,
         identity=plan.identity,
         variant=card.variant if plan.training else digest([card.variant, settings])[:16],
-        benchmark=digest([card.task, data.fingerprint("test"), data.scoring()])[:16],
+        benchmark=data.benchmark(card.task),
         protocol=plan.task.protocol_summary(),
         notes=data.notes + plan.task.notes(),
         paper=plan.config["paper"] or {},
@@ -137,10 +136,8 @@ def _begin(plan: Plan, record: Record, trainer: Trainer) -> bool:
     folder, start = plan.folder, describe_start(trainer.strategy.root_device, count_ranks())
     sizes = ", ".join(f"{len(entries)} {split}" for split, entries in plan.data.splits.items())
     say(f"{record.name} ({record.parameters / 1e6:.2f} M parameters) on {record.data} ({sizes}) in {folder.path}")
-    say(
-        "Device: "
-        f"{start['device']}{f', {count_ranks()} ranks' if count_ranks() > 1 else ''}. Scan back end: {start['scan']}."
-    )
+    ranks = f", {count_ranks()} ranks" if count_ranks() > 1 else ""
+    say(f"Device: {start['device']}{ranks}. Scan back end: {start['scan']}.")
     resuming = plan.training and folder.last.exists()
     if resuming:
         changed = record.starts and record.starts[-1].get("code") != start["code"]
@@ -178,7 +175,7 @@ def _conclude(plan: Plan, record: Record, trainer: Trainer, checkpoints: Checkpo
     folder.write_record(record.model_copy(update={"finished": True}))
 
 
-def _write_samples(folder: RunFolder, board: Any) -> list[Sample]:
+def _write_samples(folder: RunFolder, board: Scoreboard) -> list[Sample]:
     samples = []
     for index, kind in sorted(board.kinds().items()):
         panels = board.panels[index]

@@ -16,6 +16,9 @@ from ssmlab.store.sweep_folder import forget_outcomes, read_outcomes
 class SweepReport(Callback):
     """Hydra calls this in the process that launches the sweep."""
 
+    def __init__(self, split: str = "test") -> None:
+        self.split = split
+
     def on_multirun_start(self, config: DictConfig, **_: Any) -> None:
         if not _is_spawned_rank():
             forget_outcomes(Path(config.hydra.sweep.dir))
@@ -30,7 +33,7 @@ class SweepReport(Callback):
         problems = ["\n  ".join([message, *failures])] if failures else []
         try:
             if len(failures) < len(outcomes):
-                import_module("ssmlab.reporting.report").report([sweep], sweep)
+                import_module("ssmlab.reporting.report").report([sweep], sweep, self.split)
         except UserError as error:
             problems.append(str(error))
         if problems:

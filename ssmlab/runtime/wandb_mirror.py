@@ -111,10 +111,8 @@ class WandbMirror(Logger):
                 offline, records = self._run.offline, Path(self._run.dir).parent
                 self._run.finish(exit_code=0 if succeeded else 1)
                 if offline:
-                    say(
-                        "W&B recorded this run offline. To upload it: wandb login; wandb "
-                        f"sync {shlex.quote(str(records))}"
-                    )
+                    upload = f"wandb login; wandb sync {shlex.quote(str(records))}"
+                    say(f"W&B recorded this run offline. To upload it: {upload}")
             self._run = None
 
 

@@ -51,10 +51,9 @@ class StoredModel:
         """The network in eval mode. A class that is not ssmlab's own is imported only if the caller names it."""
         if network is None and self.card.network not in OWN_NETWORKS:
             raise UserError(
-                f"{self.path} holds a network of the class {self.card.network!r}, which "
-                "is not one of ssmlab's. If you trust "
-                "that class, name it: --network CLASS for a command, network=CLASS "
-                "for ssmlab.load, model=NAME for a run."
+                f"{self.path} holds a network of the class {self.card.network!r}, which is not one of ssmlab's. "
+                "If you trust that class, name it: "
+                "--network CLASS for a command, network=CLASS for ssmlab.load, model=NAME for a run."
             )
         if '"_target_"' in json.dumps(self.card.arguments):
             raise UserError(

@@ -12,6 +12,6 @@ def check_version(kind: str, found: object, path: Path) -> None:
         raise UserError(f"{path} is not an ssmlab {kind}. Give a run folder or the model.safetensors in one.")
     if found > VERSIONS[kind]:
         raise UserError(
-            f"{path} has {kind} format {found}, and this ssmlab reads up to "
-            f"{VERSIONS[kind]}. Upgrade ssmlab to open it."
+            f"{path} has {kind} format {found}, and this ssmlab reads up to {VERSIONS[kind]}. "
+            "Upgrade ssmlab to open it."
         )

@@ -109,7 +109,7 @@ class Task(LightningModule):
         optimizer = self.optimisation.optimizer(
             [
                 {"params": [p for p in trained if id(p) not in exempt]},
-                {"params": [p for p in trained if id(p) in exempt], "weight_decay": 0.0},
+                {"params": [p for p in trained if id(p) in exempt], "weight_decay": 0.0, "elementwise": True},
             ]
         )
         self.peak_lr = optimizer.defaults["lr"]

@@ -26,6 +26,7 @@ from ssmlab.tasks.base import Evaluation, Optimisation, Task, Testing, as_floats
 from ssmlab.tasks.scoreboard import Panels
 from ssmlab.viz.registration import before_and_after, split_panels
 
+PROTOCOL = "registration (against the aligned image; per-channel SSIM; Dice weighted by leaf size)"
 _MUTUAL_INFORMATION_SCALE = 0.1  # brings its gradients near those of the other similarities, so one weight serves
 
 
@@ -127,7 +128,7 @@ class Registration(Task):
             fields["refined_"] = registrar.refined(x, y, field)
         scores: dict[str, float] = {}
         for prefix, estimate in fields.items():
-            scores |= as_floats(_scores(item, resize_field(estimate, item["fixed"].shape[2:])), prefix)
+            scores |= as_floats(score_field(item, resize_field(estimate, item["fixed"].shape[2:])), prefix)
             scores[f"{prefix}dissimilarity"] = float(self._dissimilarity(warp(x, estimate), y, aligned))
         if testing and parts is not None and aligned is not None:
             extractors: Any = self.scored.extractors
@@ -144,7 +145,7 @@ class Registration(Task):
         return tuple(torch.zeros(2, 1, 1, 128, 128))
 
     def protocol_summary(self) -> str:
-        return "registration (against the aligned image; per-channel SSIM; Dice weighted by leaf size)"
+        return PROTOCOL
 
 
 def _analyse(network: Any, x: Tensor, y: Tensor, rebuild: bool) -> Analysis:
@@ -152,7 +153,8 @@ def _analyse(network: Any, x: Tensor, y: Tensor, rebuild: bool) -> Analysis:
     return network.analyse(x, y, rebuild) if hasattr(network, "analyse") else Analysis(network(x, y))
 
 
-def _scores(item: Item, field: Tensor) -> dict[str, Tensor]:
+def score_field(item: Item, field: Tensor) -> dict[str, Tensor]:
+    """Every score that the item has the truth for. The field is at the item's own size."""
     scores = {}
     if "fixed_labels" in item:
         scores["dice"] = weighted_dice(warp(item["moving_labels"], field, "nearest"), item["fixed_labels"])

@@ -3,7 +3,7 @@
 from typing import Any
 
 import torch
-from pydantic import NonNegativeFloat
+from pydantic import NonNegativeFloat, PositiveFloat
 from torch import Tensor, nn
 
 from ssmlab.data.base import Item
@@ -19,7 +19,10 @@ _PICTURE_SIDE = 512
 
 
 class Restoration(Task):
-    """Minimises CU-Mamba's Eq. 1, Charbonnier + ``fourier_weight`` x Fourier L1, for any image-to-image network."""
+    """Minimises CU-Mamba's Eq. 1, Charbonnier + ``fourier_weight`` x Fourier L1, for any image-to-image network.
+
+    Charbonnier is the squared error for errors well below ``epsilon``, and the absolute error well above it.
+    """
 
     kind = "restoration"
     monitor = "val/psnr"
@@ -33,9 +36,11 @@ class Restoration(Task):
         inputs: dict[str, Any],
         scoring: dict[str, Any],
         fourier_weight: NonNegativeFloat = 0.1,
+        epsilon: PositiveFloat = 1e-3,
     ) -> None:
         super().__init__(network, optimisation, testing)
-        self.fourier_weight, self.channels, self.protocol_name = fourier_weight, inputs["channels"], scoring["protocol"]
+        self.fourier_weight, self.epsilon = fourier_weight, epsilon
+        self.channels, self.protocol_name = inputs["channels"], scoring["protocol"]
         if getattr(network, "channels", self.channels) != self.channels:
             raise UserError(
                 f"The model takes {network.channels} channels and data.channels is {self.channels}. Make them agree."
@@ -47,7 +52,7 @@ class Restoration(Task):
         result = self.network(batch["degraded"])
         if getattr(result, "shape", None) != batch["clean"].shape:
             raise UserError(f"The model must return one tensor shaped like its input, {tuple(batch['clean'].shape)}.")
-        pixels = charbonnier(result, batch["clean"])
+        pixels = charbonnier(result, batch["clean"], self.epsilon)
         if not self.fourier_weight:
             return {"loss": pixels}
         spectrum = fourier_l1(result, batch["clean"])

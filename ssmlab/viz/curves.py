@@ -27,12 +27,7 @@ def plot_curves(groups: Mapping[str, Sequence[History]], keys: Sequence[str]) ->
                     )
     if len(legend) > 1:
         across = max(1, min(len(legend), 40 * columns // (8 + max(map(len, legend)))))
-        drawn = figure.legend(
-            legend.values(),
-            legend,
-            loc="outside lower center",
-            ncols=across,
-        )
+        drawn = figure.legend(legend.values(), legend, loc="outside lower center", ncols=across)
         for text in drawn.get_texts():
             text.set_parse_math(False)
     file = io.BytesIO()

@@ -13,10 +13,8 @@ _GAP, _CAPTION, _LEAST_SIDE = 6, 24, 256
 def contact_sheet(panels: Mapping[str, np.ndarray]) -> np.ndarray:
     """One RGB picture from ``(H, W, C)`` uint8 panels and their captions. Small panels are enlarged, unsmoothed."""
     height, width = (max(panel.shape[axis] for panel in panels.values()) for axis in (0, 1))
-    zoom, columns = (
-        max(1, -(-_LEAST_SIDE // max(height, width))),
-        len(panels) if len(panels) <= 4 else -(-len(panels) // 2),
-    )
+    zoom = max(1, -(-_LEAST_SIDE // max(height, width)))
+    columns = len(panels) if len(panels) <= 4 else -(-len(panels) // 2)
     across, down = zoom * width + _GAP, zoom * height + _CAPTION + _GAP
     sheet = Image.new("RGB", (columns * across + _GAP, -(-len(panels) // columns) * down), "white")
     draw, font = ImageDraw.Draw(sheet), ImageFont.load_default(14)

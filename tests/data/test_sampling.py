@@ -44,6 +44,23 @@ def test_a_test_folder_and_copies_of_it_stay_out_of_training(tmp_path):
     assert sorted(splits["train"] + splits["val"]) == [f"{n}.png" for n in (0, 1, 2, 4, 5, 6)]
 
 
+def test_polyu_adds_half_of_the_crops_and_none_of_its_test_subjects(photos, tmp_path):
+    layouts.polyu(tmp_path)
+    plain, more = (found(Photos, root=str(photos), polyu_root=root) for root in (None, str(tmp_path)))
+    added = {
+        split: {e.scene for e in entries} - {e.scene for e in plain.splits[split]}
+        for split, entries in more.splits.items()
+    }
+    assert added == {"train": {"polyu/toy", "polyu/plant"}, "val": {"polyu/ball"}, "test": set()}
+    assert more.benchmark("restoration") == plain.benchmark("restoration") and plain.seen() < more.seen()
+    assert np.mean([entry.name.startswith("polyu/") for entry in more.epoch()]) == pytest.approx(0.5, abs=0.1)
+    halved = more.splits["val"][-1].clean
+    assert "_mean" in halved.path.name and halved.size() == (12, 16)
+    assert np.abs(ImageFile(halved.path).read().reshape(12, 2, 16, 2, 3).mean((1, 3)) - halved.read()).max() <= 0.5
+    with pytest.raises(UserError, match=r"PolyU was not found(.|\n)*data\.polyu_root=FOLDER"):
+        found(Photos, polyu_root="absent")
+
+
 @pytest.mark.parametrize("degradation", ["noise", "blur"])
 def test_samples_repeat_under_a_seed_and_differ_otherwise(photos, degradation):
     a, b, c = (found(Photos, root=str(photos), crop=16, seed=seed, degradation=degradation) for seed in (1, 1, 2))

@@ -1,6 +1,7 @@
 import pytest
 import torch
 
+from ssmlab.layers.ssm_blocks import ChannelSSM
 from ssmlab.models import CUMamba
 from ssmlab.ops import use_backend
 from tests.scans import assert_near
@@ -33,6 +34,11 @@ def test_every_row_matches_the_reference_and_uses_every_parameter(block):
     for name, parameter in fused.named_parameters():
         assert parameter.grad.any(), name
         assert_near(parameter.grad, plain.get_parameter(name).grad, 1e-3, name)
+
+
+def test_the_identity_start_passes_the_channel_scan_through():
+    x = 0.1 * torch.rand(1, 5, 6, 8) - 0.05
+    assert_near(ChannelSSM(8, start="identity").smooth(x), x + 0.1, 1e-6)
 
 
 def test_images_in_a_batch_do_not_mix():

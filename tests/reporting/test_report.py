@@ -4,7 +4,14 @@ import shutil
 from pathlib import Path
 
 import pytest
+import torch
 
+from experiments.benchmarks.peers import write_run
+from ssmlab.data.photos import Photos
+from ssmlab.store.run_folder import RunFolder
+from ssmlab.tasks.base import Optimisation
+from ssmlab.tasks.base import Testing as Scoring
+from ssmlab.tasks.restoration import Restoration
 from tests.commands import metrics, record, refusal, ssmlab, table
 
 AWKWARD = "<b>=1+1_é&"
@@ -71,3 +78,38 @@ def test_names_stay_text(source, request, capsys):
 def test_nothing_to_report():
     assert "no finished run" in refusal(ssmlab, "report", ".")
     assert "no folder absent" in refusal(ssmlab, "report", "absent")
+
+
+def test_a_validation_report_shows_nothing_of_the_test_set(denoiser, capsys):
+    copy_of(denoiser, "a", 77.77, paper={"psnr": 33.53}, training_seconds=90)
+    copy_of(denoiser, "b-other-images", variant="v", identity=record(denoiser)["identity"] | {"contents.data": "x"})
+    copy_of(denoiser, "c-only-tested", variant="w", mode="test")
+    ssmlab("report", "runs", "--split", "val")
+    first, _ = table("report/table.csv")
+    assert (float(first["psnr"]), float(first["training_minutes"])) == (metrics(denoiser)["val/psnr"], 1.5)
+    screen, page = capsys.readouterr().out, Page(Path("report/report.html").read_text(encoding="utf-8"))
+    assert screen.count("validation images") == 2 and "c-only-tested has no validation scores" in screen
+    assert "77.77" not in screen and "33.53" not in screen and "figure" not in page.tags
+
+
+def test_one_change_at_a_time_is_labelled_by_that_change(denoiser):
+    changes = {"model.width": 9, "model.window": 2, "data.crop": 99, "optimizer.lr": 1}
+    copy_of(denoiser, "a")
+    for number, (key, value) in enumerate(changes.items()):
+        copy_of(denoiser, f"b{number}", variant=key, identity=record(denoiser)["identity"] | {key: value})
+    ssmlab("report", "runs")
+    labels = [row["run"].removeprefix("cu_mamba_small") for row in table("report/table.csv")]
+    assert labels == ["", *(f" ({key}={value})" for key, value in changes.items())]
+
+
+def test_a_peer_joins_the_table_of_the_same_test_set(denoiser, photos):
+    data = Photos(root=str(photos))
+    data.discover()
+    task = Restoration(torch.nn.Identity(), Optimisation(), Scoring(), data.model_inputs(), data.scoring())
+    fields = {"name": "nothing", "task": task.kind, "data": "photos"}
+    write_run(RunFolder(Path("peer")), lambda item: task.evaluate(item, True).scores, data, "untuned", fields)
+    ssmlab("report", denoiser, "peer")
+    ours, peer = table("report/table.csv")
+    text = Path("report/table.md").read_text()
+    assert peer["input_psnr"] == ours["input_psnr"] and peer["psnr"] != ours["psnr"]
+    assert text.count("###") == 1 and "| nothing | 1 |  |  |  |" in text

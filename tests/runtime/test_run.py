@@ -121,7 +121,7 @@ def test_what_makes_another_run(tiny, photos, capsys):
     run(*tiny, "data.root=moved", "data.workers=1", "trainer.micro_batch=1", "data.sigma=25.0")
     assert "already finished" in (screen := capsys.readouterr().out) and "code has not changed" in screen
     assert before == {path: path.read_bytes() for path in Path("runs").rglob("*") if path.is_file()}
-    assert "optimizer.lr=0.004 and not 0.1" in refusal(run, *tiny, "optimizer.lr=0.1", f"run_dir={folder}")
+    assert "optimizer.lr=0.008 and not 0.1" in refusal(run, *tiny, "optimizer.lr=0.1", f"run_dir={folder}")
     layouts.save(Path("moved/0.png"), layouts.picture("other"))
     assert "other data" in refusal(run, *tiny, "data.root=moved", f"run_dir={folder}")
     assert "not a run's" in refusal(run, *tiny, "run_dir=moved")

@@ -27,7 +27,6 @@ inlined = njit(forceinline=True, error_model="numpy", no_cpython_wrapper=True, n
 _INT = ir.IntType(32)
 _FLOATS = ir.VectorType(ir.FloatType(), LANES)
 _INTS = ir.VectorType(_INT, LANES)
-_MASK = ir.VectorType(ir.IntType(1), LANES)
 _X86 = platform.machine().lower() in ("x86_64", "amd64")
 
 

@@ -1,0 +1,60 @@
+"""Store a classical method's test scores as a run folder, so that ``ssmlab report`` puts them beside ours."""
+
+import uuid
+from collections.abc import Callable, Iterable, Mapping
+from typing import Any, TypeVar
+
+import torch
+from torch.utils.data import default_collate
+
+from ssmlab.data.base import Item, RunData
+from ssmlab.io.files import digest
+from ssmlab.runtime.environment import describe_start
+from ssmlab.store.run_folder import Record, RunFolder
+from ssmlab.tasks.scoreboard import Scoreboard
+
+Setting = TypeVar("Setting")
+Scorer = Callable[[Item], Mapping[str, float]]
+
+
+def is_done(folder: RunFolder) -> bool:
+    """Like a model's finished run, a peer's is never written over."""
+    if folder.has_record():
+        print(f"{folder.path} already holds a run. To score afresh, move it away.")
+    return folder.has_record()
+
+
+def score_split(scorer: Scorer, data: RunData[Any], split: str) -> Scoreboard:
+    """The scorer gets the very batches that a model would."""
+    board = Scoreboard()
+    for index, entry in enumerate(data.scored(split)):
+        board.add(index, entry.name, scorer(default_collate([data.scored_item(split, index)])), 0, dict)
+    return board
+
+
+def validate(
+    scorer_of: Callable[[Setting], Scorer], settings: Iterable[Setting], data: RunData[Any], key: str
+) -> dict[Setting, float]:
+    """Each setting's mean score on the validation images."""
+    return {setting: score_split(scorer_of(setting), data, "val").means("val")[f"val/{key}"] for setting in settings}
+
+
+def write_run(folder: RunFolder, scorer: Scorer, data: RunData[Any], note: str, fields: dict[str, Any]) -> None:
+    """``fields`` are the record's ``name``, ``task``, ``data`` and ``protocol``, and any others to set."""
+    with folder.lock():
+        board = score_split(scorer, data, "test")
+        folder.write_metrics(board.means("test"))
+        folder.write_table("per_image.csv", board.rows())
+        record = {
+            "id": uuid.uuid4().hex[:16],
+            "finished": True,
+            "mode": "test",
+            "seed": 0,
+            "identity": {},
+            "variant": digest(fields["name"])[:16],
+            "benchmark": data.benchmark(fields["task"]),
+            "notes": [*data.notes, note],
+            "count": len(board.scores),
+            "starts": [describe_start(torch.device("cpu"), 1)],
+        }
+        folder.write_record(Record.model_validate(record | fields))

@@ -1,0 +1,21 @@
+# @package _global_
+# Synthetic Gaussian noise, within an hour on one core. Add data.test_root=CBSD68 to test on that.
+defaults:
+  - override /model: cu_mamba_small
+  - override /data: photos
+
+model:
+  depths: [1, 2, 2]
+
+data:
+  polyu: true
+  crop: 48 # a whole image scores a little below the size of crop that the network was trained on
+  batch_size: 6
+  val_crop: 256
+
+optimizer:
+  lr: 6.0e-3
+
+trainer:
+  max_steps: 7500
+  val_check_interval: 750

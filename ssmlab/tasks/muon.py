@@ -1,0 +1,98 @@
+"""Muon (Jordan et al., 2024) for a network's inner matrices, and AdamW for the rest.
+
+``torch.optim.Muon`` refuses convolutions and biases, and multiplies in bfloat16, which most CPUs only emulate.
+"""
+
+from collections import defaultdict
+from collections.abc import Callable
+from typing import Annotated, Any
+
+import torch
+from pydantic import Field, NonNegativeFloat
+from torch import Tensor
+from torch.optim import Optimizer
+from torch.optim.adamw import adamw
+
+Decay = Annotated[float, Field(ge=0, lt=1)]
+_LEAST_SIDE = 8  # narrower weights are depthwise kernels, step-size projections, or touch the image's own channels
+_ADAM_RMS = 0.2  # of a typical AdamW update. Matching it lets the two share one learning rate (Liu et al., 2025).
+
+
+def orthogonalise(matrices: Tensor) -> Tensor:
+    """Bring the singular values of ``(..., rows, columns)`` near 1, by five Newton-Schulz steps.
+
+    >>> values = torch.linalg.svdvals(orthogonalise(torch.diag(torch.tensor([30.0, 2.0, 1.0]))))
+    >>> bool(((values - 1).abs() < 0.35).all())
+    True
+    """
+    if matrices.shape[-2] > matrices.shape[-1]:
+        return orthogonalise(matrices.mT).mT
+    x = matrices / matrices.norm(dim=(-2, -1), keepdim=True).clamp_min(1e-20)
+    for _ in range(5):
+        gram = x @ x.mT
+        x = 3.4445 * x + (2.0315 * gram @ gram - 4.775 * gram) @ x
+    return x
+
+
+class Muon(Optimizer):
+    """Steps each weight matrix along its orthogonalised Nesterov momentum. A convolution counts as a flat matrix.
+
+    Weights with under 8 inputs or outputs get AdamW, as does a whole group that has ``"elementwise": True``.
+
+    Args:
+        momentum: The decay of the matrices' momentum.
+        betas, eps, fused: AdamW's.
+    """
+
+    def __init__(
+        self,
+        params: Any,
+        lr: NonNegativeFloat = 1e-2,
+        momentum: Decay = 0.95,
+        betas: tuple[Decay, Decay] = (0.9, 0.99),
+        eps: NonNegativeFloat = 1e-8,
+        weight_decay: NonNegativeFloat = 0.0,
+        fused: bool = False,
+    ) -> None:
+        settings = {"lr": lr, "momentum": momentum, "betas": betas, "eps": eps, "weight_decay": weight_decay}
+        super().__init__(params, settings | {"fused": fused, "elementwise": False})
+
+    def step(self, closure: Callable[[], float] | None = None) -> Any:
+        loss = None if closure is None else closure()
+        for group in self.param_groups:
+            by_shape, others = defaultdict(list), []
+            for weight in (weight for weight in group["params"] if weight.grad is not None):
+                if group["elementwise"] or weight.ndim < 2 or min(weight.shape[:2]) < _LEAST_SIDE:
+                    others.append(weight)
+                else:
+                    by_shape[weight.shape].append(weight)
+            for weights in by_shape.values():
+                self._step_matrices(weights, group)
+            self._step_elements(others, group)
+        return loss
+
+    @torch.no_grad()
+    def _step_matrices(self, weights: list[Any], group: dict[str, Any]) -> None:
+        """Those of one shape go through the iteration together."""
+        directions = []
+        for weight in weights:
+            if not self.state[weight]:
+                self.state[weight]["momentum"] = torch.zeros_like(weight)
+            average = self.state[weight]["momentum"].lerp_(weight.grad, 1 - group["momentum"])
+            directions.append(weight.grad.lerp(average, group["momentum"]).flatten(1))
+        with torch.autocast(weights[0].device.type, enabled=False):
+            updates = orthogonalise(torch.stack(directions))
+        rate = group["lr"] * _ADAM_RMS * max(updates.shape[1:]) ** 0.5
+        for weight, update in zip(weights, updates):
+            weight.mul_(1 - group["lr"] * group["weight_decay"]).sub_(update.reshape(weight.shape), alpha=rate)
+
+    @torch.no_grad()
+    def _step_elements(self, weights: list[Any], group: dict[str, Any]) -> None:
+        for weight in weights:
+            if not self.state[weight]:
+                count = torch.zeros((), device=weight.device if group["fused"] else "cpu")
+                self.state[weight] = {"step": count} | {k: torch.zeros_like(weight) for k in ("exp_avg", "exp_avg_sq")}
+        means, squares, steps = ([self.state[w][key] for w in weights] for key in ("exp_avg", "exp_avg_sq", "step"))
+        settings = {key: group[key] for key in ("lr", "weight_decay", "eps", "fused")}
+        settings |= dict(zip(("beta1", "beta2"), group["betas"]))
+        adamw(weights, [w.grad for w in weights], means, squares, [], steps, amsgrad=False, maximize=False, **settings)
