@@ -1,5 +1,8 @@
 # @package _global_
-# Real visible and thermal scenes, within 20 minutes on 2 cores.
+# Real visible and thermal scenes, within 15 minutes on one core.
 defaults:
   - override /model: mambareg_plus
   - override /data: roadscene
+
+trainer:
+  max_steps: 1500

@@ -76,16 +76,22 @@ class Comparison:
 
 
 def _run_folders(place: Path) -> Iterator[tuple[Path, dict[str, Any]]]:
-    """A run, the runs below a folder, or those of a sweep with the labels that it gives them."""
+    """A run, the runs below a folder from the oldest on, or those of a sweep with the labels that it gives them."""
     if not place.is_dir():
         raise UserError(f"There is no folder {place}. Give run folders, a folder of them, or a sweep's folder.")
     for outcome in read_outcomes(place):
         if outcome.folder is not None:
             yield place / outcome.folder, outcome.model_dump(include={"name", "paper"}, exclude_none=True)
+    below = []
     for folder, folders, files in os.walk(place):
         folders[:] = [] if RECORD_FILE in files else sorted(folders)
         if RECORD_FILE in files:
-            yield Path(folder), {}
+            below.append(Path(folder))
+    yield from ((path, {}) for path in sorted(below, key=_first_start))
+
+
+def _first_start(path: Path) -> list[str]:
+    return [str(start.get("time")) for start in RunFolder(path).read_record().starts[:1]]
 
 
 def _scored_on(record: Record, split: Split) -> str:
@@ -132,10 +138,9 @@ def _rows(variants: list[list[Run]]) -> list[Row]:
     for record in records:
         namesakes = [other.identity for other in records if other.name == record.name]
         settings = {k: value for k, value in record.identity.items() if k != "seed" and not k.startswith("contents.")}
-        sharing = {key: sum(other.get(key) == value for other in namesakes) for key, value in settings.items()}
-        differing = [key for key in settings if sharing[key] < len(namesakes)]
-        if len(differing) > _LABEL_SETTINGS:  # as when one setting at a time was changed: name only the departures
-            differing = [key for key in differing if 2 * sharing[key] <= len(namesakes)]
+        differing = [key for key, value in settings.items() if any(other.get(key) != value for other in namesakes)]
+        if len(differing) > _LABEL_SETTINGS:  # too many to repeat in each row: name only the departures from the first
+            differing = [key for key in differing if settings[key] != namesakes[0].get(key)]
         named = some((f"{key}={settings[key]}" for key in differing), 2 * _LABEL_SETTINGS)
         labels.append(record.name + (f" ({named})" if differing else ""))
     uses = Counter(labels)

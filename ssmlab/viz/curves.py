@@ -12,7 +12,8 @@ def plot_curves(groups: Mapping[str, Sequence[History]], keys: Sequence[str]) ->
     """A PNG with a plot for each key, a line for each run and a colour for each group of runs."""
     columns = min(3, len(keys))
     rows = -(-len(keys) // columns)
-    figure = Figure(figsize=(4.2 * columns, 2.9 * rows + 0.4), layout="constrained")
+    across = max(1, min(len(groups), 40 * columns // (8 + max(map(len, groups)))))  # entries in a line of the legend
+    figure = Figure(figsize=(4.2 * columns, 2.9 * rows + 0.2 + 0.21 * -(-len(groups) // across)), layout="constrained")
     legend = {}
     for index, key in enumerate(keys):
         axes = figure.add_subplot(rows, columns, index + 1, xlabel="step")
@@ -26,7 +27,6 @@ def plot_curves(groups: Mapping[str, Sequence[History]], keys: Sequence[str]) ->
                         *zip(*points), f"C{colour % 10}", marker="." if len(points) < 30 else ""
                     )
     if len(legend) > 1:
-        across = max(1, min(len(legend), 40 * columns // (8 + max(map(len, legend)))))
         drawn = figure.legend(legend.values(), legend, loc="outside lower center", ncols=across)
         for text in drawn.get_texts():
             text.set_parse_math(False)

@@ -8,10 +8,12 @@ import torch
 
 from experiments.benchmarks.peers import write_run
 from ssmlab.data.photos import Photos
+from ssmlab.io.images import read_photo
 from ssmlab.store.run_folder import RunFolder
 from ssmlab.tasks.base import Optimisation
 from ssmlab.tasks.base import Testing as Scoring
 from ssmlab.tasks.restoration import Restoration
+from ssmlab.viz.curves import plot_curves
 from tests.commands import metrics, record, refusal, ssmlab, table
 
 AWKWARD = "<b>=1+1_é&"
@@ -94,12 +96,18 @@ def test_a_validation_report_shows_nothing_of_the_test_set(denoiser, capsys):
 
 def test_one_change_at_a_time_is_labelled_by_that_change(denoiser):
     changes = {"model.width": 9, "model.window": 2, "data.crop": 99, "optimizer.lr": 1}
-    copy_of(denoiser, "a")
+    copy_of(denoiser, "z-the-oldest", starts=[{"time": "2001-01-01"}])
     for number, (key, value) in enumerate(changes.items()):
         copy_of(denoiser, f"b{number}", variant=key, identity=record(denoiser)["identity"] | {key: value})
     ssmlab("report", "runs")
     labels = [row["run"].removeprefix("cu_mamba_small") for row in table("report/table.csv")]
     assert labels == ["", *(f" ({key}={value})" for key, value in changes.items())]
+
+
+@pytest.mark.filterwarnings("error")
+def test_a_long_legend_leaves_room_for_the_curves():
+    groups = {f"{number} {'long ' * 20}": [[{"step": 1, "train/loss": number}]] for number in range(25)}
+    assert read_photo(plot_curves(groups, ["train/loss"])).pixels.shape[0] > 25 * 20 + 250
 
 
 def test_a_peer_joins_the_table_of_the_same_test_set(denoiser, photos):
