@@ -13,3 +13,4 @@ model:
   state_size: 16
   expand: 2
   channel_start: random # or identity
+  head_start: random # or edges

@@ -11,6 +11,7 @@ model:
   state_size: 4
   expand: 2
   channel_start: random
+  head_start: random
 
 data:
   polyu: true

@@ -39,6 +39,8 @@ class CUMamba(nn.Module):
         state_size: Size N of the scans' states.
         expand: The Mamba layers' expansion E.
         channel_start: How the Channel SSM's last two convolutions are initialised.
+        head_start: How the first convolution is. With ``edges`` it begins as strong high-pass filters, so that faint
+            noise is not lost beside the image's own brightness.
 
     >>> CUMamba(width=8, depths=(1, 1))(torch.rand(1, 3, 5, 7)).shape
     torch.Size([1, 3, 5, 7])
@@ -54,6 +56,7 @@ class CUMamba(nn.Module):
         state_size: int = 16,
         expand: int = 2,
         channel_start: Start = "random",
+        head_start: Literal["random", "edges"] = "random",
     ) -> None:
         super().__init__()
         if not depths or min(channels, width, window, state_size, expand, *depths) < 1:
@@ -87,6 +90,9 @@ class CUMamba(nn.Module):
         self.tail = nn.Conv2d(width, channels, 3, padding=1)
         for parameter in self.tail.parameters():
             nn.init.zeros_(parameter)
+        if head_start == "edges":
+            with torch.no_grad():
+                self.head.weight.sub_(0.9 * self.head.weight.mean((2, 3), keepdim=True)).mul_(8)
 
     def set_activation_checkpointing(self, enabled: bool) -> None:
         """Keep only each half-block's input, and recompute the rest in the backward pass."""

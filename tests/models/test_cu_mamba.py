@@ -41,6 +41,13 @@ def test_the_identity_start_passes_the_channel_scan_through():
     assert_near(ChannelSSM(8, start="identity").smooth(x), x + 0.1, 1e-6)
 
 
+def test_the_edges_start_favours_noise_over_brightness():
+    def favour(head):
+        return head.weight.norm() / head.weight.sum((2, 3)).norm()
+
+    assert favour(small(head_start="edges").head) > 5 * favour(small().head)
+
+
 def test_images_in_a_batch_do_not_mix():
     network, images = small(channels=1), torch.rand(3, 1, 12, 9)
     assert_near(network(images)[1:2], network(images[1:2]), 1e-5)

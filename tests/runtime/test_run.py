@@ -87,7 +87,7 @@ def test_training_learns_and_keeps_the_best_checkpoint(tiny):
         ("trainer.max_steps=0", "trainer.max_steps=0"),
         ("model.block=all", "'spatial'"),
         ("model.width=0", "under model"),
-        ("optimizer.lr=-1", "under optimizer"),
+        ("optimizer.lr=-1", "optimizer.lr=-1"),
         ("optimizer.lr=fast", "optimizer.lr='fast'"),
         ("mode=test", "checkpoint=RUN"),
         ("checkpoint=nowhere", "no model at nowhere"),

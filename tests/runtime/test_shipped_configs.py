@@ -34,7 +34,9 @@ def every_choice():
             else ["cu_mamba", "cu_mamba_small"]
         )
         yield from ([f"model={model}", f"data={data}"] for model in models)
-    yield from ([f"experiment={name}"] for name in options(CONF.parent / "experiments" / "experiment"))
+    yield from (
+        [f"experiment={name}", "checkpoint=RUN"] for name in options(CONF.parent / "experiments" / "experiment")
+    )
     for row in options(CONF / "row"):
         model = (
             "mambareg_plus"
