@@ -9,6 +9,7 @@ model:
   window: 8
   state_size: 4
   channel_start: identity
+  head_start: edges
 
 data:
   crop: 32 # many small crops teach more in a step than a few large ones
