@@ -10,7 +10,7 @@ model:
 
 data:
   polyu: true
-  crop: 48 # a whole image scores a little below the size of crop that the network was trained on
+  crop: 48 # a network that knows only tiny crops does worse on whole images
   batch_size: 6
   val_crop: 256
 

@@ -111,7 +111,7 @@ def text_lines(path: Path) -> list[tuple[int, str]]:
 
 
 def lmdb_images(folder: Path) -> list[tuple[str, Source]]:
-    listing, images = folder / "meta_info.txt", []
+    listing, images = folder / "meta_info.txt", list[tuple[str, Source]]()
     for number, line in text_lines(listing):
         match = re.fullmatch(r"(.+)\.\w+\s+\((\d+),\s*(\d+),\s*\d+\)(\s+\d+)?", line)
         if not match:

@@ -28,7 +28,8 @@ def _images(count: int, channels: int, size: tuple[int, int]) -> tuple[Tensor, .
 def to_onnx(network: nn.Module, inputs: Sequence[str], output: str, channels: int) -> bytes:
     """A graph for one image, or one pair, at a time."""
     sizes = {2: torch.export.Dim.DYNAMIC, 3: torch.export.Dim.DYNAMIC}
-    logging.getLogger("torch.onnx").setLevel(logging.ERROR)  # it warns of each optional package that is absent
+    for name in ("torch.onnx", "onnxscript"):  # they warn of each absent optional package, and each unfolded constant
+        logging.getLogger(name).setLevel(logging.ERROR)
     with use_backend("cpu"), torch.no_grad(), warnings.catch_warnings(action="ignore"):
         program: Any = torch.onnx.export(
             network.eval(),

@@ -60,11 +60,12 @@ class ChannelSSM(nn.Module):
         self.window = window
         self.context = _local_context(channels)
         self.mamba = Mamba(window * window, state_size, expand=expand)
-        self.smooth = nn.Sequential(DepthwiseConv(channels, "leaky_relu"), DepthwiseConv(channels, "leaky_relu"))
+        smoothing = [DepthwiseConv(channels, "leaky_relu") for _ in range(2)]
+        self.smooth = nn.Sequential(*smoothing)
         if start == "identity":
-            for convolution, bias in zip(self.smooth, (0.1, 0.0)):
+            for convolution, bias in zip(smoothing, (0.1, 0.0)):
                 nn.init.dirac_(convolution.weight, groups=channels)
-                nn.init.constant_(convolution.bias, bias)
+                convolution.bias = nn.Parameter(torch.full((channels,), bias))
 
     def forward(self, x: Tensor) -> Tensor:
         (batch, height, width, _), p = x.shape, self.window

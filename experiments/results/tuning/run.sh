@@ -27,5 +27,6 @@ best="model.width=24 model.channel_start=identity task.epsilon=0.03 schedule.sha
 trial $best
 trial $best 'model.depths=[1,2,2]'
 trial $best model.window=8
+trial $best model.window=8 model.head_start=edges
 
 ssmlab report runs/tuning --split val -o experiments/results/tuning
