@@ -3,7 +3,7 @@
 defaults:
   - polyu_cpu
 
-checkpoint: ???
+checkpoint: ${a_run_of_denoise_cpu} # fails unless it is given; Hydra's ??? would leave the default, null
 
 model:
   depths: [1, 2, 2]

@@ -2,6 +2,7 @@
 
 import os
 import re
+import shutil
 import sys
 import traceback
 from collections.abc import Callable
@@ -70,6 +71,8 @@ def launch(main: Callable[[], None]) -> None:
         os.environ["SSMLAB_SWEEP"] = _sweep_name(sys.argv[1:])
     if {"-h", "--help"} & set(sys.argv) and not any(a.startswith(("data=", "experiment=")) for a in sys.argv):
         sys.argv.insert(1, "data=photos")  # the help shows a whole config, and data has no default
+    if "hydra/launcher=submitit_slurm" in sys.argv and not shutil.which("srun"):
+        sys.exit("Error: SLURM's srun is not on PATH. Run this on a cluster, or give hydra/launcher=submitit_local.")
     try:
         main()
     except UserError as error:

@@ -64,6 +64,11 @@ def test_submitit_runs_a_sweep(tiny):
     assert [row["seeds"] for row in report_rows()] == ["2"]
 
 
+def test_slurm_without_a_cluster_is_one_message(tiny, monkeypatch):
+    monkeypatch.setenv("PATH", "")
+    assert "srun is not on PATH" in refusal(run, "-m", *tiny, "hydra/launcher=submitit_slurm")
+
+
 def wandb_records(path):
     """A .wandb file is a 7-byte header, then LevelDB-style pieces in blocks of 32 kB."""
     content, place, record_bytes = path.read_bytes(), 7, b""
