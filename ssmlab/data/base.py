@@ -10,7 +10,7 @@ import os
 import signal
 from collections.abc import Callable, Collection, Iterator, Sequence
 from dataclasses import dataclass
-from functools import lru_cache, partial
+from functools import cached_property, lru_cache, partial
 from pathlib import Path
 from typing import Any, ClassVar, Generic, Protocol, TypeVar
 
@@ -197,12 +197,13 @@ class RunData(LightningDataModule, Generic[EntryType]):
         ]
         return {"split.csv": rows}
 
+    @cached_property
     def epoch(self) -> list[EntryType]:
         """The entries of one pass, in which some may repeat."""
         return self.splits["train"]
 
     def sample(self, position: int) -> Item:
-        entries = self.epoch()
+        entries = self.epoch
         epoch, place = divmod(position, len(entries))
         entry = entries[_epoch_order(self.seed, epoch, len(entries))[place]]
         return self.training_item(entry, seeded("sample", self.seed, position))

@@ -1,6 +1,7 @@
 """Clean photos, degraded on the fly by seeded Gaussian noise or motion blur."""
 
 from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
@@ -90,8 +91,10 @@ class Photos(RestorationData):
             for split in ("train", "val"):
                 halved = ((pair, HalvedImage(pair.sources[-1].path)) for pair in more.get(split, []))
                 splits[split] += [Pair(f"polyu/{p.name}", f"polyu/{p.scene}", None, image) for p, image in halved]
-        return _without_copies(splits)
+            return _without_copies(splits)
+        return splits
 
+    @cached_property
     def epoch(self) -> list[Pair]:
         own, added = ([p for p in self.splits["train"] if isinstance(p.clean, HalvedImage) == b] for b in (False, True))
         if not own or not added:

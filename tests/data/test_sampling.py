@@ -53,7 +53,7 @@ def test_polyu_adds_half_of_the_crops_and_none_of_its_test_subjects(photos, tmp_
     }
     assert added == {"train": {"polyu/toy", "polyu/plant"}, "val": {"polyu/ball"}, "test": set()}
     assert more.benchmark("restoration") == plain.benchmark("restoration") and plain.seen() < more.seen()
-    assert np.mean([entry.name.startswith("polyu/") for entry in more.epoch()]) == pytest.approx(0.5, abs=0.1)
+    assert np.mean([entry.name.startswith("polyu/") for entry in more.epoch]) == pytest.approx(0.5, abs=0.1)
     halved = more.splits["val"][-1].clean
     assert "_mean" in halved.path.name and halved.size() == (12, 16)
     assert np.abs(ImageFile(halved.path).read().reshape(12, 2, 16, 2, 3).mean((1, 3)) - halved.read()).max() <= 0.5
