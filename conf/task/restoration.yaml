@@ -4,6 +4,7 @@ task:
   _target_: ssmlab.tasks.Restoration
   charbonnier_weight: 1.0
   fourier_weight: 0.1
+  psnr_weight: 0.0 # not in the paper
   epsilon: 1.0e-3 # Charbonnier's
 
 optimizer:

@@ -11,7 +11,7 @@ from ssmlab.data.loading import Item
 from ssmlab.errors import UserError
 from ssmlab.inference.restore import Restorer
 from ssmlab.io.images import to_pixels
-from ssmlab.losses.restoration import charbonnier, fourier_l1
+from ssmlab.losses.restoration import charbonnier, fourier_l1, log_error
 from ssmlab.metrics.protocols import PROTOCOLS, Protocol, ProtocolName
 from ssmlab.ops.resize import upscale
 from ssmlab.tasks.base import Task, TaskSettings
@@ -28,6 +28,7 @@ class Restoration(Task):
 
     Args:
         epsilon: Charbonnier is the squared error for errors well below this, and the absolute error well above it.
+        psnr_weight: Of a term that raises each image's PSNR alike, however noisy the image, down to errors of ``epsilon``.
         protocol: How PSNR and SSIM are taken; by default as the data module says, or else ``gaussian``.
     """
 
@@ -42,11 +43,13 @@ class Restoration(Task):
         charbonnier_weight: NonNegativeFloat = 1.0,
         fourier_weight: NonNegativeFloat = 0.1,
         epsilon: PositiveFloat = 1e-3,
+        psnr_weight: NonNegativeFloat = 0.0,
         protocol: ProtocolName | None = None,
         **settings: Unpack[TaskSettings],
     ) -> None:
         super().__init__(network, **settings)
         self.charbonnier_weight, self.fourier_weight, self.epsilon = charbonnier_weight, fourier_weight, epsilon
+        self.psnr_weight = psnr_weight
         if protocol not in (None, *PROTOCOLS):
             raise ValueError(f"protocol must be one of {', '.join(PROTOCOLS)}, not {protocol!r}")
         self._protocol = protocol
@@ -81,6 +84,8 @@ class Restoration(Task):
             terms["charbonnier"] = self.charbonnier_weight, charbonnier(result, clean, self.epsilon)
         if self.fourier_weight:
             terms["fourier"] = self.fourier_weight, fourier_l1(result, clean)
+        if self.psnr_weight:
+            terms["log_error"] = self.psnr_weight, log_error(result, clean, self.epsilon)
         return self.weighted(terms, result, clean)
 
     def restore(self, images: Tensor, testing: bool = True, scale: int | None = None) -> Tensor:

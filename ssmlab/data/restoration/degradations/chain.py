@@ -49,6 +49,7 @@ PARTS = {
     "clip": Part(_of_input(lambda image, *_: rounded(image)), "clipping to 8 bits"),
     "zoom": Part(_of_scene(scenes.zoom), "enlargement"),
     "dim": Part(_of_scene(scenes.dim), "dim light"),
+    "texture": Part(_of_scene(scenes.texture), "added texture"),
     "grey": Part(_of_scene(scenes.grey), "conversion to grey"),
     "graphics": Part(_of_scene(scenes.graphics), "text and line art"),
 }

@@ -31,8 +31,11 @@ def poisson_gaussian(image: Image, strengths: Strengths, random: Random) -> Imag
 
 
 def correlated(image: Image, strengths: Strengths, random: Random) -> Image:
-    """Grain of about one to three pixels, partly shared between the colours, as of film or an enlarged image."""
-    shared, width = random.uniform(0, 1), random.uniform(0.4, 1.2)
+    """Grain of about one to three pixels, partly shared between the colours, as of film or an enlarged image.
+
+    Grain that the colours share wholly could not be told from sand.
+    """
+    shared, width = random.uniform(0, 0.8), random.uniform(0.4, 1.2)
     noise = (1 - shared) ** 0.5 * normal(image.shape, random) + shared**0.5 * normal((*image.shape[:2], 1), random)
     taps = cv2.getGaussianKernel(9, width)
     return image + uniform(strengths.sigma, random) / 255 / float((taps**2).sum()) * smoothed(noise, width)
@@ -45,8 +48,8 @@ def banding(image: Image, strengths: Strengths, random: Random) -> Image:
 
 
 def jpeg(image: Image, strengths: Strengths, random: Random) -> Image:
-    """Mostly with colour at half resolution. The blocks' grid starts anywhere, as in a cropped photo."""
-    top, left = random.integers(16, size=2).tolist()
+    """Mostly with colour at half resolution. The blocks' grid starts in the corner, or at times anywhere, as after cropping."""
+    top, left = random.integers(16, size=2).tolist() if random.random() < 0.25 else (0, 0)
     sampling = cv2.IMWRITE_JPEG_SAMPLING_FACTOR_420 if random.random() < 0.8 else cv2.IMWRITE_JPEG_SAMPLING_FACTOR_444
     quality = round(uniform(strengths.jpeg_quality, random))
     padded = cv2.copyMakeBorder(as_bytes(image[..., ::-1]), top, 0, left, 0, cv2.BORDER_REFLECT)

@@ -8,7 +8,7 @@ import numpy as np
 from PIL import Image as Pillow
 from PIL import ImageDraw, ImageFont
 
-from ssmlab.data.restoration.degradations.settings import Image, Random, as_bytes, log_uniform
+from ssmlab.data.restoration.degradations.settings import Image, Random, as_bytes, log_uniform, normal, smoothed
 
 _LETTERS = list(3 * string.ascii_lowercase + string.ascii_uppercase + string.digits + ".,:-/()" + 16 * " ")
 
@@ -32,6 +32,40 @@ def dim(images: list[Image], random: Random) -> list[Image]:
     gains = np.array(log_uniform((0.25, 1.0), random) * random.uniform(0.7, 1, images[0].shape[2]), np.float32)
     haze = random.uniform(0, 0.15)
     return [(image + haze * (1 - image)) * gains for image in images]
+
+
+def texture(images: list[Image], random: Random) -> list[Image]:
+    """Roughen part of the scene, as sand, gravel, fur or foliage does. A denoiser that meets none erases them.
+
+    Unlike noise, texture is light and shade on a surface: it scales the colours together, and ends where the surface does.
+    """
+    height, width, channels = images[-1].shape
+    relief = _relief(height, width, random)
+    if random.random() < 0.6:  # on the surfaces of about one colour
+        soft = smoothed(images[-1], 1.5)
+        distance = np.abs(soft - soft[random.integers(height), random.integers(width)]).mean(2, keepdims=True)
+        relief *= (2 - distance / log_uniform((0.03, 0.2), random)).clip(0, 1)
+    tint = 1 + random.uniform(0, 0.2) * normal((channels,), random)
+    shading = np.exp(log_uniform((0.05, 0.4), random) * relief.clip(-4, 3) * tint)
+    return [(image * shading).clip(0, 1) for image in images]
+
+
+def _relief(height: int, width: int, random: Random) -> Image:
+    """``(H, W, 1)`` with a deviation of about 1: fine grains on coarser ones, often drawn out, sparse or lit from aside."""
+    shape = height, width, 1
+    streak = np.zeros((7, 7), np.float32)
+    reach = np.rint(random.uniform(-3, 3, 2) * (random.random() < 0.4)).astype(int)
+    cv2.line(streak, (3 - reach).tolist(), (3 + reach).tolist(), (1,))
+    relief, slope = np.zeros(shape, np.float32), random.uniform(0, 1)
+    for size in log_uniform((0.35, 0.9), random) * 2.0 ** np.arange(3):
+        layer = smoothed(cv2.filter2D(normal(shape, random), -1, streak).reshape(shape), size)
+        layer /= layer.std() + 1e-9
+        layer = (layer, -np.abs(layer), np.tanh(3 * layer), (layer - 1).clip(min=0))[random.integers(4)]
+        relief = relief + slope**size * layer
+    if random.random() < 0.4:
+        relief = relief - random.uniform(0.3, 1) * np.roll(relief, 1, random.integers(2))
+    patchiness = np.exp(random.uniform(0, 6) * smoothed(normal(shape, random), 4))
+    return ((relief - relief.mean()) / (relief.std() + 1e-9) * patchiness).astype(np.float32)
 
 
 def grey(images: list[Image], random: Random) -> list[Image]:
