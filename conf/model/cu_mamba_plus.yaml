@@ -7,16 +7,18 @@ model:
   _target_: ssmlab.models.CUMambaPlus
   channels: ${oc.select:data.channels,3}
   scale: ${oc.select:data.scale,1}
-  widths: [48, 64, 96]
+  widths: [24, 48, 64]
   depths: [1, 1, 2]
-  scans: 2
-  patch: 2
+  scans: 0 # 2 for banding and other long damage, with data.crop=64 or more
+  patch: 1 # 2 starts at half resolution, for larger widths
   state_size: 4
   recurrence: true
+  linear_path: true
+  smoothing: 0.0
 
 data:
-  crop: 64
-  batch_size: 6
+  crop: 32
+  batch_size: 8
 
 task:
   fourier_weight: 0.0
@@ -24,7 +26,7 @@ task:
 
 optimizer:
   _target_: ssmlab.training.muon.Muon
-  lr: 6.0e-3
+  lr: 8.0e-3
   betas: [0.9, 0.99]
   weight_decay: 0.1
 

@@ -10,13 +10,13 @@ model:
   blocks: 1
   mdfe_mamba: none
   mife_mamba: none
-  head_mamba: bi
+  head_mamba: none # or bi
   state_size: 16
   strides: [8, 4, 4]
   width: 32
   smoothing: 3
   integration_steps: 7
-  extractors: true
+  extractors: false # true adds the MD and MI extractors, and the first stage that guides them
   recurrence: true
 
 task:

@@ -1,3 +1,4 @@
 # @package _global_
-# The whole of mambareg_plus.
+# mambareg_plus with every part.
 name: plus
+model: {extractors: true, head_mamba: bi}

@@ -2,4 +2,3 @@
 # The head on the images themselves.
 name: plus_no_extractors
 model: {extractors: false}
-task: {guidance_weight: 0}

@@ -11,6 +11,7 @@ model:
   depths: [2, 2, 3]
   scans: 0 # the convolutions already see all of a training crop
   patch: 2
+  linear_path: false
 
 data:
   scene_pattern: "^[^_]+" # a photo's three sizes stay together

@@ -18,12 +18,15 @@ data:
 task:
   epsilon: 0.01
 
+optimizer:
+  momentum: 0.9
+
 schedule:
   warmup_steps: 30
 
 trainer:
-  max_steps: 300
-  val_check_interval: 300
+  max_steps: 700
+  val_check_interval: 700
 
 hydra:
   mode: MULTIRUN

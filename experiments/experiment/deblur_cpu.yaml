@@ -4,6 +4,9 @@ defaults:
   - override /model: cu_mamba_small
   - override /data: photos
 
+model:
+  ssm_start: random # as it was measured
+
 data:
   degradation: blur
   blur_length: 5

@@ -4,6 +4,10 @@ defaults:
   - override /model: mambareg_plus
   - override /data: synthetic_plants
 
+model:
+  extractors: true
+  head_mamba: bi
+
 trainer:
   max_steps: 800
   val_check_interval: 200

@@ -9,6 +9,14 @@ data:
   degradation: camera
   val_crop: 128
 
+task: # one loss for all, which weighs faint noise like strong
+  charbonnier_weight: 0.0
+  psnr_weight: 1.0
+  epsilon: 0.008
+
+optimizer:
+  momentum: 0.9
+
 trainer:
   max_steps: 400
   val_check_interval: 100000 # only after the last step

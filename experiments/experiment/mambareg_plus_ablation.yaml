@@ -4,6 +4,10 @@ defaults:
   - override /model: mambareg_plus
   - override /data: roadscene
 
+model: # every part, for the rows to take away
+  extractors: true
+  head_mamba: bi
+
 teacher:
   max_steps: 100
 
@@ -18,4 +22,4 @@ hydra:
   mode: MULTIRUN
   sweeper:
     params:
-      row: plus,plus_no_extractors,plus_no_mamba,plus_no_recurrence,plus_mamba_extractors,plus_one_level,plus_no_velocity,plus_no_field_loss
+      row: plus,plus_neither,plus_no_extractors,plus_no_mamba,plus_no_recurrence,plus_mamba_extractors,plus_one_level,plus_no_velocity,plus_no_field_loss

@@ -4,6 +4,9 @@ defaults:
   - override /model: cu_mamba_small
   - override /data: polyu
 
+model:
+  ssm_start: random # as it was measured
+
 data:
   crop: 48
   batch_size: 6

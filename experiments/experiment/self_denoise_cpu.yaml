@@ -9,20 +9,22 @@ name: self-supervised CU-Mamba+
 
 model:
   widths: [32, 48, 64]
-  scans: 0
+  patch: 2
+  smoothing: 1.5
 
 data:
   channels: 1
-  batch_size: 8
+  crop: 64
+  batch_size: 12
   val_images: 12
 
 task:
   equalise: true
 
 optimizer:
-  lr: 2.0e-3
+  lr: 3.0e-3
 
 trainer:
-  max_steps: 3000
-  val_check_interval: 1000
+  max_steps: 4500
+  val_check_interval: 1500
   ema_decay: 0.99

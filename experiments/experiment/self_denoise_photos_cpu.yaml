@@ -5,9 +5,12 @@ defaults:
 
 model:
   scans: 2
+  linear_path: false
+  smoothing: 0.0
 
 data:
   channels: 3
+  batch_size: 8
 
 task:
   radius: 2

@@ -9,10 +9,15 @@ from ssmlab.layers.ssm_blocks import DepthwiseConv
 
 
 class GatedConvBlock(nn.Module):
-    """x + W(conv(y) * silu(G y)) with y = LayerNorm(x): Mamba's norm and gate, around a dense 3x3 convolution."""
+    """x + W(conv(y) * silu(G y)) with y = LayerNorm(x): Mamba's norm and gate, around a dense 3x3 convolution.
 
-    def __init__(self, channels: int) -> None:
+    With ``linear_path`` it is x + W(G x * silu(conv(y))). The norm then only steers the gate, so what the block adds
+    grows with its input, as it must to keep strong texture and remove strong noise.
+    """
+
+    def __init__(self, channels: int, linear_path: bool = False) -> None:
         super().__init__()
+        self.linear_path = linear_path
         self.norm = nn.LayerNorm(channels)
         self.conv = nn.Conv2d(channels, channels, 3, padding=1)
         self.gate = nn.Linear(channels, channels)
@@ -20,7 +25,9 @@ class GatedConvBlock(nn.Module):
 
     def forward(self, x: Tensor) -> Tensor:
         y = self.norm(x)
-        return x + self.project(self.conv(y.permute(0, 3, 1, 2)).permute(0, 2, 3, 1) * F.silu(self.gate(y)))
+        filtered = self.conv(y.permute(0, 3, 1, 2)).permute(0, 2, 3, 1)
+        value, gate = (self.gate(x), filtered) if self.linear_path else (filtered, self.gate(y))
+        return x + self.project(value * F.silu(gate))
 
 
 class AxialScanBlock(nn.Module):

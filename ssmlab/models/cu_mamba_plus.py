@@ -1,9 +1,11 @@
 """CU-Mamba+: our restoration U-Net for short training runs. It is not in the paper."""
 
+import math
 from collections.abc import Sequence
 from itertools import pairwise
 
 import torch.nn.functional as F
+from kornia.filters import gaussian_blur2d
 from torch import Tensor, nn
 
 from ssmlab.layers.gated_blocks import AxialScanBlock, GatedConvBlock
@@ -12,23 +14,29 @@ from ssmlab.models.unet import Level, UNet, start_as_edge_filters
 from ssmlab.ops.resize import upscale
 
 _TAIL_GAIN = 0.25  # the features are near 1 and a residual is far smaller, so the tail's steps must be too
+_SMOOTH_TAIL_GAIN, _SMOOTH_HEAD_GAIN = 0.075, 6.0  # a blur leaves less to correct, and that lies in broad features
 
 
 class CUMambaPlus(UNet):
     """Restores ``(B, channels, H, W)`` of any size as input + residual. It starts as the identity.
 
-    It keeps the parts of CU-Mamba that paid for their time: the norm and the gate in every block, and scans at the
-    coarsest level, where they are cheap and reach far. No block works at full resolution.
+    It keeps the parts of CU-Mamba that paid for their time: the norm and the gate in every block. Scans can join them
+    at the coarsest level, where they are cheap and reach far.
 
     Args:
         channels: 3 for colour, 1 for grey.
         widths: Features at each level. Each level halves the size. Multiples of 16 are the fastest on a CPU.
         depths: Gated convolutions at each level. The last is the bottleneck; the decoder mirrors the others.
-        scans: Two-way scans in the middle of the bottleneck, along the rows and the columns in turn.
-        patch: The first level has one position for each ``patch`` x ``patch`` pixels.
+        scans: Two-way scans in the middle of the bottleneck, along the rows and the columns in turn. They pay
+            where the damage is long, as banding is, and want crops of 64 px or more.
+        patch: The first level has one position for each ``patch`` x ``patch`` pixels. At 2 a wide network is
+            quick to apply, but a narrow one loses fine detail.
         state_size: Size N of the scans' states.
         recurrence: ``False`` takes the state out of the scans, as the control of an ablation.
         scale: Enlarges by this factor: the residual is added to the bicubic enlargement.
+        linear_path: Whether the gates pass features that skip the norm. ``GatedConvBlock`` has the two forms.
+        smoothing: The residual is added to a Gaussian blur of this many pixels, and not to the input itself. Where the
+            noise is far stronger than the detail, the network then need not learn to cancel it pixel by pixel.
 
     >>> import torch
     >>> CUMambaPlus(widths=(8, 8), depths=(1, 1))(torch.rand(1, 3, 5, 7)).shape
@@ -38,22 +46,24 @@ class CUMambaPlus(UNet):
     def __init__(
         self,
         channels: int = 3,
-        widths: Sequence[int] = (48, 64, 96),
+        widths: Sequence[int] = (24, 48, 64),
         depths: Sequence[int] = (1, 1, 2),
-        scans: int = 2,
-        patch: int = 2,
+        scans: int = 0,
+        patch: int = 1,
         state_size: int = 4,
         recurrence: bool = True,
         scale: int = 1,
+        linear_path: bool = False,
+        smoothing: float = 0.0,
     ) -> None:
         super().__init__()
         if not widths or len(widths) != len(depths):
             raise ValueError("widths and depths must each have one number for every level")
-        if min(channels, patch, state_size, scale, *widths) < 1 or min(scans, *depths) < 0:
-            raise ValueError("depths and scans must be at least 0, and the other sizes at least 1")
+        if min(channels, patch, state_size, scale, *widths) < 1 or min(scans, smoothing, *depths) < 0:
+            raise ValueError("depths, scans and smoothing must be at least 0, and the other sizes at least 1")
 
         def convolutions(level: int) -> list[nn.Module]:
-            return [GatedConvBlock(widths[level]) for _ in range(depths[level])]
+            return [GatedConvBlock(widths[level], linear_path) for _ in range(depths[level])]
 
         upper, steps = range(len(widths) - 1), list(pairwise(widths))
         self.channels, self.patch, self.scale, self.stride = channels, patch, scale, patch << len(upper)
@@ -68,7 +78,11 @@ class CUMambaPlus(UNet):
         self.tail = nn.Conv2d(widths[0], channels * (patch * scale) ** 2, 3, padding=1)
         for parameter in self.tail.parameters():
             nn.init.zeros_(parameter)
-        start_as_edge_filters(self.head)
+        self.smoothing = smoothing
+        if smoothing:
+            self.head.weight.detach().mul_(_SMOOTH_HEAD_GAIN)
+        else:
+            start_as_edge_filters(self.head)
 
     def forward(self, image: Tensor) -> Tensor:
         height, width = image.shape[-2:]
@@ -81,4 +95,7 @@ class CUMambaPlus(UNet):
         for up, decoder in zip(self.ups, self.decoders):
             x = decoder(F.pixel_shuffle(up(x), 2) + skips.pop())
         residual = F.pixel_shuffle(self.tail(x), self.patch)[..., :height, :width]
+        if self.smoothing:
+            side, sigmas = 2 * math.ceil(2.5 * self.smoothing) + 1, (self.smoothing, self.smoothing)
+            return upscale(gaussian_blur2d(image, side, sigmas, "replicate"), self.scale, _SMOOTH_TAIL_GAIN * residual)
         return upscale(image, self.scale, _TAIL_GAIN * residual)

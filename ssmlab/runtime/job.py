@@ -67,6 +67,12 @@ def _plan_teacher(config: Node, command: Command) -> Plan | StoredModel | None:
     stage = config["teacher"]
     if config["mode"] != "train" or stage is None or not config["task"].get("guidance_weight"):
         return None
+    if config["model"].get("extractors") is False:
+        if stage["checkpoint"] is not None:
+            raise UserError(
+                "teacher.checkpoint guides the extractors, and this model has none. Add model.extractors=true."
+            )
+        return None
     if stage["checkpoint"] is not None:
         given = read_model(stage["checkpoint"])
         given.require("disentanglement")

@@ -28,7 +28,7 @@ class Restoration(Task):
 
     Args:
         epsilon: Charbonnier is the squared error for errors well below this, and the absolute error well above it.
-        psnr_weight: Of a term that raises each image's PSNR alike, however noisy the image, down to errors of ``epsilon``.
+        psnr_weight: Of a term that raises each image's PSNR alike, however noisy it is, down to errors of ``epsilon``.
         protocol: How PSNR and SSIM are taken; by default as the data module says, or else ``gaussian``.
     """
 

@@ -37,6 +37,7 @@ def test_the_command_cleans_a_grey_file_and_leaves_clean_ones_alone():
     grey, stripes = FACE[..., 1:2], np.tile(np.uint8([0, 255]), (64, 32))
     noisy = to_pixels(Degradation("noise", Strengths())(to_tensor(grey), np.random.default_rng(0))[0])
     clean = {"photo": FACE, "stripes": stripes, "page": np.array(Image.fromarray(skimage.data.page()).convert("RGB"))}
+    clean["gravel"] = (skimage.data.gravel()[:384:3, :384:3, None] * [1, 0.9, 0.75]).round().astype(np.uint8)
     for name, pixels in (clean | {"grey": noisy[..., 0]}).items():
         save(Path("in", f"{name}.png"), pixels)
     ssmlab("restore", "denoise", "in", "-o", "out")

@@ -18,6 +18,7 @@ EXTRACTORS = {"code_channels": 4, "blocks": 1, "state_size": 2, "mdfe_mamba": "n
     ("name", "arguments", "loops"),
     [
         ("CUMamba", {"width": 4, "depths": [1, 1], "state_size": 2}, 6),
+        ("CUMambaPlus", {"widths": [4, 4], "depths": [1, 0], "linear_path": True, "smoothing": 1.5}, 0),
         ("MambaReg", EXTRACTORS, 2),
         (
             "MambaRegPlus",
@@ -28,7 +29,7 @@ EXTRACTORS = {"code_channels": 4, "blocks": 1, "state_size": 2, "mdfe_mamba": "n
 )
 def test_matches_pytorch_at_other_sizes(name, arguments, loops):
     torch.manual_seed(0)
-    network, restores = getattr(models, name)(**arguments), name == "CUMamba"
+    network, restores = getattr(models, name)(**arguments), name.startswith("CUMamba")
     for parameter in network.parameters():
         parameter.data += 0.05 * torch.randn_like(parameter)
     task, inputs = ("restoration", {"channels": 3}) if restores else ("registration", {})

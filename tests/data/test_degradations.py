@@ -9,6 +9,8 @@ from ssmlab.data.restoration.degradations.chain import PARTS
 from ssmlab.errors import UserError
 from ssmlab.metrics.protocols import as_saved
 
+SCENE_PARTS = "zoom", "dim", "texture", "grey", "graphics"
+
 
 def photo(channels=3, height=24, width=31):
     return as_saved(torch.rand(channels, height, width, generator=torch.Generator().manual_seed(0)))
@@ -33,11 +35,11 @@ def test_every_part_is_seeded_and_leaves_its_input_alone(channels):
             for result, repeat in zip(first, again):
                 assert result.shape == image.shape and result.dtype == torch.float32, name
                 assert torch.equal(result, repeat) and result.isfinite().all(), name
-            assert torch.equal(first[1], image) or name in ("zoom", "dim", "grey", "graphics"), name
+            assert torch.equal(first[1], image) or name in SCENE_PARTS, name
 
 
 def test_scene_parts_change_input_and_target_alike():
-    for name in ("zoom", "dim", "grey", "graphics"):
+    for name in SCENE_PARTS:
         image, target = degraded(name, photo())
         assert torch.equal(image, target) and not torch.equal(target, photo()), name
 
@@ -121,3 +123,16 @@ def test_a_scale_alone_adds_no_noise():
 def test_a_bad_recipe_is_named(settings, message):
     with pytest.raises(UserError, match=message):
         Photos(**settings)
+
+
+def test_texture_shades_the_colours_together_where_noise_does_not():
+    flat = torch.tensor([0.2, 0.3, 0.1]).view(3, 1, 1).expand(3, 48, 48)
+    for seed in range(8):
+        for part, low, high in (("texture", 0.9, 1.0001), ("correlated", -0.2, 0.9)):
+            red, green, _ = degraded(part, flat, seed)[0].flatten(1).numpy()
+            assert low < np.corrcoef(red, green)[0, 1] < high, (part, seed)
+
+
+def test_most_jpeg_grids_start_in_the_corner_as_in_a_file():
+    results = [degraded("jpeg", photo(1), seed, jpeg_quality=70)[0].numpy().tobytes() for seed in range(40)]
+    assert 20 < max(map(results.count, results)) < 40

@@ -3,7 +3,8 @@ import pytest
 import torch
 
 from ssmlab.losses.registration import mind_distance, negative_mutual_information, roi_weighted_mse, smoothness
-from ssmlab.losses.restoration import charbonnier, fourier_l1
+from ssmlab.losses.restoration import charbonnier, fourier_l1, log_error
+from ssmlab.metrics.similarity import psnr
 from ssmlab.ops.warp import pixel_grid
 from tests.layouts import picture
 
@@ -15,6 +16,17 @@ def test_restoration_terms_match_numpy():
     assert charbonnier(result, target).item() == pytest.approx(np.sqrt(difference**2 + 1e-6).mean())
     assert fourier_l1(result, target).item() == pytest.approx(np.abs([spectrum.real, spectrum.imag]).mean(), rel=1e-5)
     assert fourier_l1(result.bfloat16(), target).dtype == torch.float32
+
+
+def test_the_log_error_follows_the_mean_psnr_and_is_flat_at_a_perfect_result():
+    target, noise = torch.rand(2, 3, 6, 10) / 2, torch.rand(2, 3, 6, 10) * torch.tensor([0.02, 0.4]).view(2, 1, 1, 1)
+    results = target + noise, target + noise * torch.tensor([0.5, 1]).view(2, 1, 1, 1)
+    gain = psnr(results[1], target).mean() - psnr(results[0], target).mean()
+    fall = log_error(results[0], target, 1e-5) - log_error(results[1], target, 1e-5)
+    assert 8.686 * fall.item() == pytest.approx(gain.item(), rel=1e-3)
+    perfect = target.clone().requires_grad_()
+    loss = log_error(perfect, target)
+    assert loss == 0 and not torch.autograd.grad(loss, perfect)[0].any()
 
 
 def test_equations_5_and_6():

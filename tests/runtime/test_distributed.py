@@ -38,7 +38,8 @@ def test_two_ranks_train_and_score_as_one(photos):
 def test_two_nodes_run_both_stages():
     with socket.create_server(("127.0.0.1", 0)) as probe:
         port = str(probe.getsockname()[1])
-    command = "model=mambareg_plus", *TINY_REGISTRATION, "trainer=ddp", "trainer.devices=1", "trainer.num_nodes=2"
+    command = "model=mambareg_plus", "row=plus", *TINY_REGISTRATION
+    command += "trainer=ddp", "trainer.devices=1", "trainer.num_nodes=2"
     for node in [start(*command, NODE_RANK=str(rank), MASTER_PORT=port, **LOOPBACK) for rank in (0, 1)]:
         finish(node)
     records = [record(folder) for folder in sorted(Path("runs").iterdir())]

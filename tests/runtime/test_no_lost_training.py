@@ -3,6 +3,7 @@
 import codecs
 import os
 import re
+import shlex
 import shutil
 import signal
 import subprocess
@@ -18,7 +19,18 @@ from ssmlab.errors import UserError
 from ssmlab.models import CUMamba
 from ssmlab.tasks import Restoration
 from tests import layouts
-from tests.commands import SHORT, TINY_EXTRACTORS, TINY_RESTORATION, metrics, record, refusal, run, ssmlab, table
+from tests.commands import (
+    SHORT,
+    TINY_EXTRACTORS,
+    TINY_REGISTRATION,
+    TINY_RESTORATION,
+    metrics,
+    record,
+    refusal,
+    run,
+    ssmlab,
+    table,
+)
 from tests.runtime.test_resume import after_step, assert_same_run
 
 
@@ -175,3 +187,10 @@ def test_a_config_file_that_hydra_would_misread(tiny, content, cause):
     for name in ("mine", "outer"):
         message = refusal(run, "--config-dir", "conf", *tiny, f"experiment={name}")
         assert "mine.yaml" in message and cause in message
+
+
+def test_an_unfinished_two_stage_run_resumes_now_that_the_default_has_one_stage(monkeypatch, capsys):
+    command = "model=mambareg_plus", *TINY_REGISTRATION, "teacher.max_steps=1", "test.refine=false", "run_dir=run"
+    stop_at(2, monkeypatch, *command, "model.extractors=true", "model.head_mamba=bi")
+    run(*shlex.split(refusal(run, *command).partition("python -m ssmlab.run ")[2]))
+    assert "Resuming from step 2." in capsys.readouterr().out and "test/mi_correlation" in metrics("run")

@@ -63,6 +63,13 @@ def test_a_second_process_is_refused_before_the_first_stage():
     assert not Path("run/ag_net").exists()
 
 
+def test_a_model_with_no_extractors_has_no_first_stage(registrar):
+    run("model=mambareg_plus", *TINY_REGISTRATION, "run_dir=run")
+    assert ssmlab.load("run").extractors is None and not Path("run/ag_net").exists()
+    taught = f"teacher.checkpoint={registrar / 'ag_net'}"
+    assert "model.extractors=true" in refusal(run, "model=mambareg_plus", *TINY_REGISTRATION, taught)
+
+
 def test_ag_net_alone():
     run("model=ag_net", *TINY_REGISTRATION, "run_dir=run")
     assert type(ssmlab.load("run")).__name__ == "AGNet"
@@ -80,7 +87,8 @@ def test_two_folders(data, settings, tmp_path):
     layouts.two_modalities(
         tmp_path / "set" / "clone", ("crop_LR_visible", "cropinfrared") if data == "roadscene" else ("moving", "fixed")
     )
-    command = "model=mambareg_plus", f"data={data}", "data.root=set", "data.crop=[16,24]", *TINY_EXTRACTORS, *SHORT
+    command = "model=mambareg_plus", "row=plus", f"data={data}", "data.root=set", "data.crop=[16,24]"
+    command += *TINY_EXTRACTORS, *SHORT
     run(*command, *settings, "run_dir=run")
     assert all(map(math.isfinite, metrics("run").values()))
     assert ("test/epe" in metrics("run")) == Path("run/ag_net").exists() == (data == "roadscene")

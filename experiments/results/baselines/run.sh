@@ -1,4 +1,4 @@
-# Small published networks beside ours on synthetic camera noise. Each count of steps takes about 50 s of one core.
+# Small published networks beside ours on synthetic camera noise. Each count of steps takes about a minute of one core.
 # The test set is every sixth photo of CBSD68.
 set -eu
 export OMP_NUM_THREADS=1
@@ -9,10 +9,9 @@ train() {
         runs_dir=runs/baselines "$@"
 }
 
-train model=nafnet_small trainer.max_steps=450 seed=0,1
-train model=restormer_small trainer.max_steps=195 seed=0,1
-train model=restormer_small name=restormer_small_64px data.crop=64 data.batch_size=2 trainer.max_steps=250
-train model=cu_mamba_small trainer.max_steps=210
-train model=cu_mamba_small name=residual model.block=residual trainer.max_steps=450
-train model=cu_mamba_plus trainer.max_steps=250
-ssmlab report runs/baselines --baseline nafnet_small -o experiments/results/baselines
+train model=cu_mamba_small name=residual model.block=residual trainer.max_steps=560 seed=0,1,2
+train model=cu_mamba_plus trainer.max_steps=720 seed=0,1,2
+train model=nafnet_small trainer.max_steps=560
+train model=restormer_small trainer.max_steps=280
+train model=cu_mamba_small trainer.max_steps=300
+ssmlab report runs/baselines --baseline residual -o experiments/results/baselines

@@ -48,7 +48,7 @@ def banding(image: Image, strengths: Strengths, random: Random) -> Image:
 
 
 def jpeg(image: Image, strengths: Strengths, random: Random) -> Image:
-    """Mostly with colour at half resolution. The blocks' grid starts in the corner, or at times anywhere, as after cropping."""
+    """Mostly with colour at half resolution. The grid of blocks starts in the corner, or at times as after a crop."""
     top, left = random.integers(16, size=2).tolist() if random.random() < 0.25 else (0, 0)
     sampling = cv2.IMWRITE_JPEG_SAMPLING_FACTOR_420 if random.random() < 0.8 else cv2.IMWRITE_JPEG_SAMPLING_FACTOR_444
     quality = round(uniform(strengths.jpeg_quality, random))

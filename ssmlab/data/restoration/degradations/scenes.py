@@ -37,7 +37,7 @@ def dim(images: list[Image], random: Random) -> list[Image]:
 def texture(images: list[Image], random: Random) -> list[Image]:
     """Roughen part of the scene, as sand, gravel, fur or foliage does. A denoiser that meets none erases them.
 
-    Unlike noise, texture is light and shade on a surface: it scales the colours together, and ends where the surface does.
+    Unlike noise, texture is light and shade on a surface: it scales the colours together, and ends at an edge.
     """
     height, width, channels = images[-1].shape
     relief = _relief(height, width, random)
@@ -51,7 +51,7 @@ def texture(images: list[Image], random: Random) -> list[Image]:
 
 
 def _relief(height: int, width: int, random: Random) -> Image:
-    """``(H, W, 1)`` with a deviation of about 1: fine grains on coarser ones, often drawn out, sparse or lit from aside."""
+    """``(H, W, 1)`` of about unit deviation: grains of three sizes, often drawn out, sparse or lit from aside."""
     shape = height, width, 1
     streak = np.zeros((7, 7), np.float32)
     reach = np.rint(random.uniform(-3, 3, 2) * (random.random() < 0.4)).astype(int)
