@@ -41,14 +41,18 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("clic", type=Path)
     parser.add_argument("-o", "--output", metavar="DIR", type=Path, required=True)
-    parser.add_argument("settings", nargs="*", help="such as trainer.max_steps=50000")
+    parser.add_argument("settings", nargs="*", help="for both stages, such as data.batch_size=32")
     options = parser.parse_intermixed_args()
-    photos, run = options.output / "photos", options.output / "run"
-    write_reduced_photos(options.clic, photos)
-    command = [sys.executable, "-m", "ssmlab.run", "experiment=built_in_denoise", "data.root=photos", "run_dir=run"]
-    if status := subprocess.run(command + options.settings, cwd=options.output, check=False).returncode:
-        sys.exit(status)
-    print(shutil.copyfile(run / MODEL_FILE, options.output / "denoise.safetensors"))
+    write_reduced_photos(options.clic, options.output / "photos")
+    stages = (
+        ["experiment=built_in_denoise", "run_dir=first"],
+        ["experiment=built_in_denoise_finish", "checkpoint=first", "run_dir=second"],
+    )
+    for stage in stages:
+        command = [sys.executable, "-m", "ssmlab.run", *stage, "data.root=photos", *options.settings]
+        if status := subprocess.run(command, cwd=options.output, check=False).returncode:
+            sys.exit(status)
+    print(shutil.copyfile(options.output / "second" / MODEL_FILE, options.output / "denoise.safetensors"))
 
 
 if __name__ == "__main__":

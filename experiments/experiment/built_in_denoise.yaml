@@ -1,5 +1,5 @@
 # @package _global_
-# The built-in `denoise` model. docs/denoising.md has the command that prepares its photos and runs this.
+# The first stage of the built-in `denoise` model. docs/denoising.md has the whole command.
 defaults:
   - override /model: cu_mamba_plus
   - override /data: photos
@@ -62,7 +62,8 @@ optimizer:
 
 schedule:
   warmup_steps: 100
+  decay_steps: 20000 # the second stage takes the rate the rest of the way to zero
 
 trainer:
-  max_steps: 20000
+  max_steps: 13500
   val_check_interval: 100000 # only at the end: six images of mixed noise could not choose a checkpoint

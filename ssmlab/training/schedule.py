@@ -3,7 +3,7 @@
 import math
 from typing import Any, Literal
 
-from pydantic import NonNegativeFloat, NonNegativeInt, PositiveFloat
+from pydantic import NonNegativeFloat, NonNegativeInt, PositiveFloat, PositiveInt
 from torch.optim import Optimizer
 from torch.optim.lr_scheduler import LRScheduler
 
@@ -12,11 +12,14 @@ class Schedule(LRScheduler):
     """A linear warm-up, then a fall from the optimiser's rate to ``final_lr`` over ``total_steps``.
 
     torch's own polynomial has no floor, and its cosine rises again when a resumed run is given more steps.
+    ``decay_steps`` replaces the length, so that the first stage of a training can end partway down.
 
     >>> import torch
     >>> schedule = Schedule(torch.optim.SGD([torch.zeros(1)], lr=1), 6, "polynomial", warmup_steps=2, power=1)
     >>> [schedule.rate(1.0, step) for step in range(6)]
     [0.5, 1.0, 1.0, 0.75, 0.5, 0.25]
+    >>> Schedule(torch.optim.SGD([torch.zeros(1)], lr=1), 2, "polynomial", power=1, decay_steps=8).rate(1.0, 2)
+    0.75
     """
 
     def __init__(
@@ -27,8 +30,9 @@ class Schedule(LRScheduler):
         warmup_steps: NonNegativeInt = 0,
         final_lr: NonNegativeFloat = 0.0,
         power: PositiveFloat = 0.9,
+        decay_steps: PositiveInt | None = None,
     ) -> None:
-        self.total_steps, self.shape, self.warmup_steps = total_steps, shape, warmup_steps
+        self.total_steps, self.shape, self.warmup_steps = decay_steps or total_steps, shape, warmup_steps
         self.final_lr, self.power = final_lr, power
         super().__init__(optimizer)
 
