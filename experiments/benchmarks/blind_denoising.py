@@ -56,9 +56,8 @@ def report(name: str, denoise: Callable[[Tensor], Tensor], pairs: Iterable[tuple
     scores = [[float(psnr(x, clean[None])) for x in (noisy[None], denoise(noisy[None]))] for noisy, clean in pairs]
     before, after = np.array(scores).T
     cells = before.mean(), after.mean(), after.min(), (after - before).min()
-    print(
-        f"| {name} | {len(after)} |", " | ".join(f"{x:.2f}" for x in cells), f"| {(after < before).sum()} |", flush=True
-    )
+    counts = (after < before).sum(), (after < 38).sum()
+    print(f"| {name} | {len(after)} |", *(f"{x:.2f} |" for x in cells), *(f"{x} |" for x in counts), flush=True)
 
 
 def main() -> None:
@@ -71,7 +70,7 @@ def main() -> None:
     model = Restorer(ssmlab.load(options.model))
     if options.picture:
         write_photo(options.picture, Photo(picture(model)))
-    print("| Set | Images | Input (dB) | Result | Lowest | Least gain | Made worse |\n|:--|" + "--:|" * 6)
+    print("| Set | Images | Input (dB) | Result | Lowest | Least gain | Made worse | Under 38 dB |\n|:--|" + "--:|" * 7)
     report("SIDD", model, sidd_blocks(Path(options.sidd), 3))
     report("PolyU", model, pairs_of(PolyU(root=options.polyu)))
     for sigma in (15, 25, 50):

@@ -11,7 +11,7 @@ train() {
 
 train model=cu_mamba_small name=residual model.block=residual trainer.max_steps=560 seed=0,1,2
 train model=cu_mamba_plus trainer.max_steps=720 seed=0,1,2
-train model=nafnet_small trainer.max_steps=560
-train model=restormer_small trainer.max_steps=280
+train model=nafnet_small trainer.max_steps=800
+train model=restormer_small trainer.max_steps=390
 train model=cu_mamba_small trainer.max_steps=300
 ssmlab report runs/baselines --baseline residual -o experiments/results/baselines
