@@ -15,6 +15,6 @@ model:
   expand: 2
   channel_start: random # or identity
   head_start: random # or edges
-  ssm_start: random # or quiet, running_mean
+  ssm_start: random # or running_mean
   recurrence: true # false is the control: the same blocks with no state
   last_activation: true # of the Channel SSM

@@ -10,7 +10,6 @@ model:
   state_size: 4
   channel_start: identity
   head_start: edges
-  ssm_start: quiet
 
 data:
   crop: 32 # many small crops teach more in a step than a few large ones

@@ -4,13 +4,9 @@ defaults:
   - override /model: cu_mamba_small
   - override /data: photos
 
-optimizer:
-  lr: 1.0e-2
-  momentum: 0.85 # every row learns faster with it
-
 trainer:
-  max_steps: 1000
-  val_check_interval: 1000
+  max_steps: 500
+  val_check_interval: 500
 
 hydra:
   mode: MULTIRUN

@@ -4,9 +4,6 @@ defaults:
   - override /model: cu_mamba_small
   - override /data: photos
 
-model:
-  ssm_start: random # as it was measured
-
 data:
   degradation: blur
   blur_length: 5

@@ -6,7 +6,6 @@ defaults:
 
 model:
   depths: [1, 2, 2]
-  ssm_start: random # as it was measured
   head_start: random # edges helps with faint noise, and not with this
 
 data:

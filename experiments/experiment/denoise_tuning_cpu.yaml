@@ -12,7 +12,6 @@ model:
   expand: 2
   channel_start: random
   head_start: random
-  ssm_start: random
 
 data:
   polyu: true

@@ -4,9 +4,6 @@ defaults:
   - override /model: cu_mamba_small
   - override /data: polyu
 
-model:
-  ssm_start: random # as it was measured
-
 data:
   crop: 48
   batch_size: 6

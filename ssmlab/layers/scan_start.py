@@ -1,4 +1,8 @@
-"""Other initial weights for CU-Mamba's two SSMs than torch's and Mamba's own."""
+"""Initial weights with which a scan's state matters from the first step.
+
+B and C are linear in the scan's input u, so what passes through the state is cubic in u. From Mamba's own start that
+is under 2% of the layer's output.
+"""
 
 import math
 
@@ -10,24 +14,6 @@ from ssmlab.layers.ssm_blocks import ChannelSSM, SpatialSSM
 
 _CONSTANT = 2.0  # before the SiLU
 _STEP_SIZES = 0.03, 0.3  # the slowest state remembers 33 tokens, which a training crop's row can hold
-
-
-@torch.no_grad()
-def start_quiet(block: SpatialSSM | ChannelSSM) -> None:
-    """Carry the signal whole up to the last projection, which starts near zero.
-
-    From torch's start each layer shrinks the signal, and Mamba's convolution smears it along the scan. Here the branch
-    adds as little at first, but its last projection has clear features to learn from.
-    """
-    norm, pointwise, _ = (layer.get_parameter("weight") for layer in block.context)
-    norm.fill_(2)
-    nn.init.orthogonal_(pointwise)
-    taps = block.mamba.conv1d.weight
-    taps[..., :-1] *= 0.2
-    taps[..., -1] += 1
-    block.mamba.out_proj.weight.mul_(0.1)
-    if isinstance(block, ChannelSSM):  # holds the LeakyReLUs open, so that the branch can subtract
-        block.smooth[0].get_parameter("bias").fill_(0.3)
 
 
 @torch.no_grad()
@@ -43,7 +29,6 @@ def keep_signal_size(block: SpatialSSM | ChannelSSM) -> None:
 def start_as_running_mean(mamba: Mamba) -> None:
     """Make the scan start near y = u - a running mean of u, with another length of memory in each channel.
 
-    B and C are linear in the scan's input u, so from Mamba's own start the state gives under 2% of the output.
     The first channel is held constant, and B and C read it as a bias, which Mamba lacks. A layer with no recurrence
     loses that channel too, so that it stays a fair control. No random number is drawn.
     """

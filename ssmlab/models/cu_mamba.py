@@ -7,7 +7,7 @@ import torch
 from torch import Tensor, nn
 
 from ssmlab.layers.padding import pad_to
-from ssmlab.layers.scan_start import keep_signal_size, start_as_running_mean, start_quiet
+from ssmlab.layers.scan_start import keep_signal_size, start_as_running_mean
 from ssmlab.layers.ssm_blocks import ChannelSSM, ResidualBlock, SpatialSSM, Start
 from ssmlab.models.unet import Level, UNet, start_as_edge_filters
 from ssmlab.ops.resize import upscale
@@ -37,9 +37,8 @@ class CUMamba(UNet):
         last_activation: Whether the Channel SSM ends in a LeakyReLU. Without one it can subtract as well as add.
         scale: Enlarges by this factor: the last convolution gives scale^2 sub-pixels, which are added to the bicubic
             enlargement.
-        ssm_start: With ``quiet`` each SSM carries its input whole up to its last projection, which starts near zero.
-            With ``running_mean`` both start about as strong as a residual block, and the Spatial one's scan starts by
-            taking a running mean off each feature.
+        ssm_start: With ``running_mean`` both SSMs start about as strong as a residual block, and the Spatial one's
+            scan starts by taking a running mean off each feature.
 
     >>> CUMamba(width=8, depths=(1, 1))(torch.rand(1, 3, 5, 7)).shape
     torch.Size([1, 3, 5, 7])
@@ -59,7 +58,7 @@ class CUMamba(UNet):
         recurrence: bool = True,
         last_activation: bool = True,
         scale: int = 1,
-        ssm_start: Literal["random", "quiet", "running_mean"] = "random",
+        ssm_start: Literal["random", "running_mean"] = "random",
     ) -> None:
         super().__init__()
         if not depths or min(channels, width, window, state_size, expand, scale, *depths) < 1:
@@ -70,16 +69,12 @@ class CUMamba(UNet):
             if ssm_start == "running_mean":
                 keep_signal_size(half)
                 start_as_running_mean(half.mamba)
-            elif ssm_start == "quiet":
-                start_quiet(half)
             return half
 
         def channel(features: int) -> nn.Module:
             half = ChannelSSM(features, window, state_size, expand, channel_start, recurrence, last_activation)
             if ssm_start == "running_mean":
                 keep_signal_size(half)
-            elif ssm_start == "quiet":
-                start_quiet(half)
             return half
 
         rows: dict[str, Sequence[Callable[[int], nn.Module]]] = {

@@ -27,8 +27,8 @@ class CUMambaPlus(UNet):
         channels: 3 for colour, 1 for grey.
         widths: Features at each level. Each level halves the size. Multiples of 16 are the fastest on a CPU.
         depths: Gated convolutions at each level. The last is the bottleneck; the decoder mirrors the others.
-        scans: Two-way scans in the middle of the bottleneck, along the rows and the columns in turn. They pay
-            where the damage is long, as banding is, and want crops of 64 px or more.
+        scans: Two-way scans in the middle of the bottleneck, along the rows and the columns in turn. They are
+            for long damage, such as banding, and want crops of 64 px or more.
         patch: The first level has one position for each ``patch`` x ``patch`` pixels. At 2 a wide network is
             quick to apply, but a narrow one loses fine detail.
         state_size: Size N of the scans' states.

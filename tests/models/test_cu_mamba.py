@@ -81,16 +81,3 @@ def test_a_scan_that_starts_as_a_running_mean_takes_off_most_of_what_is_constant
         return mamba(torch.randn(8).expand(1, 400, 8))[0, -1].norm()
 
     assert last_output(True) < last_output(False) / 3  # the longest step overshoots by a third
-
-
-@pytest.mark.parametrize("block", ["spatial", "channel"])
-def test_the_quiet_start_gives_the_last_projection_strong_features_and_adds_little(block):
-    def features_and_output(start):
-        mamba, seen = small(width=16, block=block, ssm_start=start).bottleneck[0], []
-        mamba.mamba.out_proj.register_forward_hook(lambda _, inputs, output: seen.extend([inputs[0], output]))
-        with use_backend("reference"):
-            mamba(torch.randn(1, 4, 8, 64))
-        return [x.std() for x in seen]
-
-    (usual, _), (features, output) = map(features_and_output, ("random", "quiet"))
-    assert features > 5 * usual and output < 0.05
