@@ -4,8 +4,8 @@ import math
 from collections.abc import Sequence
 from itertools import pairwise
 
+import torch
 import torch.nn.functional as F
-from kornia.filters import gaussian_blur2d
 from torch import Tensor, nn
 
 from ssmlab.layers.gated_blocks import AxialScanBlock, GatedConvBlock
@@ -15,6 +15,15 @@ from ssmlab.ops.resize import upscale
 
 _TAIL_GAIN = 0.25  # the features are near 1 and a residual is far smaller, so the tail's steps must be too
 _SMOOTH_TAIL_GAIN, _SMOOTH_HEAD_GAIN = 0.075, 6.0  # a blur leaves less to correct, and that lies in broad features
+
+
+def _blurred(image: Tensor, sigma: float) -> Tensor:
+    radius, channels = math.ceil(2.5 * sigma), image.shape[1]
+    offsets = torch.arange(-radius, radius + 1).to(image)
+    taps = (-0.5 * (offsets / sigma) ** 2).softmax(0).expand(channels, 1, 1, -1)
+    with torch.autocast(image.device.type, enabled=False):  # bfloat16 would round the image itself
+        rows = F.conv2d(F.pad(image, [radius] * 4, "replicate"), taps, groups=channels)
+        return F.conv2d(rows, taps.mT, groups=channels)
 
 
 class CUMambaPlus(UNet):
@@ -96,6 +105,5 @@ class CUMambaPlus(UNet):
             x = decoder(F.pixel_shuffle(up(x), 2) + skips.pop())
         residual = F.pixel_shuffle(self.tail(x), self.patch)[..., :height, :width]
         if self.smoothing:
-            side, sigmas = 2 * math.ceil(2.5 * self.smoothing) + 1, (self.smoothing, self.smoothing)
-            return upscale(gaussian_blur2d(image, side, sigmas, "replicate"), self.scale, _SMOOTH_TAIL_GAIN * residual)
+            return upscale(_blurred(image, self.smoothing), self.scale, _SMOOTH_TAIL_GAIN * residual)
         return upscale(image, self.scale, _TAIL_GAIN * residual)
