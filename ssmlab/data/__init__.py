@@ -3,6 +3,7 @@
 from ssmlab.data.base import DataModule
 from ssmlab.data.registration.base import RegistrationData
 from ssmlab.data.registration.image_pairs import AlignedPairs, RoadScene
+from ssmlab.data.registration.komatsuna import Komatsuna
 from ssmlab.data.registration.landmarks import Landmarks
 from ssmlab.data.registration.misaligned_pairs import MisalignedPairs
 from ssmlab.data.registration.msu_pid import MSUPID
@@ -34,6 +35,7 @@ __all__ = [
     "DataModule",
     "GoPro",
     "ImageFile",
+    "Komatsuna",
     "Landmarks",
     "Manga109",
     "MisalignedPairs",

@@ -23,7 +23,15 @@ def composed(*overrides):
         return checked(OmegaConf.to_container(hydra.compose("config", ["name=x", *overrides]), resolve=True))
 
 
-REGISTRATION_DATA = ["msu_pid", "synthetic_plants", "aligned_pairs", "misaligned_pairs", "roadscene", "landmarks"]
+REGISTRATION_DATA = [
+    "msu_pid",
+    "komatsuna",
+    "synthetic_plants",
+    "aligned_pairs",
+    "misaligned_pairs",
+    "roadscene",
+    "landmarks",
+]
 
 
 def every_choice():

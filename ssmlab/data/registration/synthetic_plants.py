@@ -13,7 +13,8 @@ from PIL import Image
 from pydantic import Field, PositiveInt
 from rich.progress import track
 
-from ssmlab.data.registration.msu_pid import MSUPID, PlantPair
+from ssmlab.data.registration.msu_pid import MSUPID
+from ssmlab.data.registration.plant_pairs import PlantPair
 from ssmlab.data.sampling import seeded
 from ssmlab.io.files import cache_root, write_error
 

@@ -1,0 +1,185 @@
+"""Time-lapse images of plants, paired, cropped and scored as in section 4.1 of MambaReg."""
+
+import itertools
+from collections.abc import Mapping
+from dataclasses import dataclass
+from functools import lru_cache
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import cv2
+import numpy as np
+import torch
+from pydantic import NonNegativeFloat, PositiveInt
+from torch import Tensor
+
+from ssmlab.data.loading import Item
+from ssmlab.data.registration.base import RegistrationData, Side
+from ssmlab.data.registration.roi import roi_mask
+from ssmlab.data.sampling import seeded
+from ssmlab.data.sources import ImageFile
+from ssmlab.errors import UserError
+from ssmlab.io.images import to_tensor, with_channels
+from ssmlab.io.labels import read_labels
+from ssmlab.io.pair_inputs import resize
+
+Time = tuple[int, int]  # day and hour
+_BOX_MARGIN = 0.05
+
+
+class Frame(NamedTuple):
+    """One modality of one plant at one time."""
+
+    image: ImageFile
+    labels: Path | None
+    box: tuple[int, int, int, int]  # top, bottom, left, right
+
+
+@dataclass(frozen=True)
+class PlantPair:
+    name: str
+    scene: str
+    moving: Frame
+    fixed: Frame
+    aligned: Frame
+    hours_apart: int
+
+    @property
+    def sources(self) -> list[ImageFile]:
+        return [frame.image for frame in (self.moving, self.fixed, self.aligned)]
+
+    @property
+    def hashes(self) -> list[str]:
+        return [source.hash for source in self.sources]
+
+
+def pair_frames(
+    name: str, scene: str, images: Mapping[Time, tuple[ImageFile, ...]], labels: Mapping[Time, tuple[Path, ...]]
+) -> list[PlantPair]:
+    """Pair every two times of one plant that show as many leaves, and that are both labelled or both unlabelled.
+
+    Args:
+        name: Begins the name of each pair.
+        scene: The scene of each pair.
+        images: The moving and the fixed modality at each time.
+        labels: Their labels, at one or more of those times. The last ones give the boxes to crop.
+    """
+    counts = {time: len(np.unique(read_labels(labels[time][1]).numbers())) - 1 for time in sorted(labels)}
+    for before, after in itertools.pairwise(sorted(labels)):
+        if counts[before] == counts[after]:  # the unlabelled frames between them take that count
+            counts |= {time: counts[before] for time in images if before < time < after}
+    boxes = [_box(path) for path in labels[max(labels)]]
+    frames = {time: list(map(Frame, images[time], labels.get(time, (None, None)), boxes)) for time in counts}
+    return [
+        PlantPair(
+            f"{name}_d{a[0]}h{a[1]}_to_d{b[0]}h{b[1]}",
+            scene,
+            moving=frames[a][0],
+            fixed=frames[b][1],
+            aligned=frames[b][0],
+            hours_apart=abs(24 * (b[0] - a[0]) + b[1] - a[1]),
+        )
+        for a, b in itertools.permutations(sorted(counts), 2)
+        if counts[a] == counts[b] and (a in labels) == (b in labels)
+    ]
+
+
+@dataclass(kw_only=True, eq=False)
+class PlantPairs(RegistrationData[PlantPair]):
+    """Pairs of one plant at two times with the same number of leaves. Labels only build the pairs and score them.
+
+    Args:
+        crop_size: Each plant's box is resized to this square, at which the scores are taken.
+        train_pairs, test_pairs: How many pairs to draw.
+        augment: Flip and turn the training pairs, which the paper does not.
+    """
+
+    crop_size: Side = 128
+    train_pairs: PositiveInt = 300
+    test_pairs: PositiveInt = 900
+    augment: bool = False
+    refine_smoothness: NonNegativeFloat = 10.0
+
+    def scoring(self) -> dict[str, Any]:
+        return {"aligned": True, "crop_size": self.crop_size}
+
+    def draw(self, pool: list[PlantPair], count: int) -> list[PlantPair]:
+        """Choose at most ``count`` of the pairs, by ``split_seed``."""
+        return [pool[i] for i in sorted(seeded("pairs", self.split_seed).permutation(len(pool))[:count])]
+
+    def masked_frame(self, entry: PlantPair) -> Frame:
+        """The frame that gives the ROI mask. It has the fixed geometry, and shows a bright plant on a dark ground."""
+        return entry.aligned
+
+    def check(self, entry: PlantPair) -> None:
+        for frame in (entry.moving, entry.fixed, entry.aligned):
+            _check_frame(frame, frame.image.hash)
+
+    def tables(self) -> dict[str, list[dict[str, str]]]:
+        pairs = [
+            {"split": split, "name": pair.name}
+            | {
+                role: getattr(pair, role).image.path.relative_to(self.folder).as_posix()
+                for role in ("moving", "fixed", "aligned")
+            }
+            for split, entries in self.splits.items()
+            for pair in entries
+        ]
+        return {**super().tables(), "pairs.csv": pairs}
+
+    def _images(self, entry: PlantPair, side: int) -> Item:
+        return {
+            role: _cropped(getattr(entry, role), side, content)
+            for role, content in zip(("moving", "fixed", "aligned"), entry.hashes)
+        }
+
+    def training_item(self, entry: PlantPair, random: np.random.Generator) -> Item:
+        masked = self.masked_frame(entry)
+        item = {**self._images(entry, self.size), "mask": _mask(masked, self.size, masked.image.hash)}
+        turns, flip = (int(random.integers(4)), random.random() < 0.5) if self.augment else (0, False)
+        return {key: (image.flip(2) if flip else image).rot90(turns, (1, 2)) for key, image in item.items()}
+
+    def evaluation_item(self, entry: PlantPair, split: str) -> Item:
+        item = self._images(entry, self.crop_size)
+        for role, frame in (("moving", entry.moving), ("fixed", entry.fixed)):
+            if split == "test" and frame.labels:
+                top, bottom, left, right = frame.box
+                labels = read_labels(frame.labels).numbers()[top:bottom, left:right].astype(np.float32)
+                labels = cv2.resize(labels, (self.crop_size,) * 2, interpolation=cv2.INTER_NEAREST_EXACT)
+                item[f"{role}_labels"] = torch.from_numpy(labels)[None]
+        return item
+
+
+def _box(path: Path) -> tuple[int, int, int, int]:
+    labels = read_labels(path).numbers()
+    left, top, width, height = cv2.boundingRect((labels != 0).astype(np.uint8))
+    if not width:
+        raise UserError(f"{path} labels no leaf, so the plant cannot be cropped. Replace the file, or remove it.")
+    # The margin shrinks where the plant touches the image's edge, so that it stays centred in both modalities.
+    down = min(round(_BOX_MARGIN * height), top, labels.shape[0] - top - height)
+    across = min(round(_BOX_MARGIN * width), left, labels.shape[1] - left - width)
+    return top - down, top + height + down, left - across, left + width + across
+
+
+@lru_cache(maxsize=8192)
+def _check_frame(frame: Frame, _hash: str) -> None:
+    height, width = frame.image.size()
+    if (
+        frame.box[1] > height
+        or frame.box[3] > width
+        or (frame.labels and read_labels(frame.labels).numbers().shape != (height, width))
+    ):
+        raise UserError(
+            f"{frame.image} is {width}x{height}, which its plant's labels are not. Replace one or the other."
+        )
+
+
+@lru_cache(maxsize=4096)
+def _cropped(frame: Frame, side: int, _hash: str) -> Tensor:
+    top, bottom, left, right = frame.box
+    return resize(to_tensor(with_channels(frame.image.read()[top:bottom, left:right], 1))[None], (side, side))[0]
+
+
+@lru_cache(maxsize=4096)
+def _mask(frame: Frame, side: int, content: str) -> Tensor:
+    return roi_mask(_cropped(frame, side, content))

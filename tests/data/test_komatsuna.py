@@ -1,0 +1,65 @@
+import numpy as np
+import pytest
+import torch
+
+from ssmlab.data import Komatsuna
+from ssmlab.errors import UserError
+from ssmlab.metrics.registration import ncc
+from tests import layouts
+
+
+@pytest.fixture
+def root(tmp_path):
+    """Four dark green plants on white, seen by two cameras. Each has two leaves for four shots, and then three."""
+    for camera, plant, shot in np.ndindex(2, 4, 6):
+        labels = np.zeros((32, 32, 3), np.uint8)
+        for leaf in range(2 if shot < 4 else 3):
+            labels[2 + 10 * leaf : 7 + 10 * leaf, 4 : 12 + 3 * shot, leaf] = 255
+        image = np.where(labels.any(2, keepdims=True), (40, 90, 30), 240).astype(np.uint8)
+        stem = f"{camera:02}_{plant:02}_000_{shot:02}.png"
+        layouts.save(
+            tmp_path / "multi_plant" / f"rgb_{stem}", image + layouts.picture((camera, plant, shot), 32, 32) // 32
+        )
+        layouts.save(tmp_path / "multi_label" / f"label_{stem}", labels)
+    return tmp_path
+
+
+def found(root, **settings):
+    data = Komatsuna(root=root, crop_size=32, size=32, **settings)
+    data.discover()
+    return data
+
+
+def test_a_plant_lies_in_one_split_with_all_its_cameras(root):
+    data = found(root)
+    assert [len(pairs) for pairs in data.splits.values()] == [56, 28, 28]  # 4 * 3 + 2 * 1 pairs a camera
+    assert sorted(scene for pairs in data.splits.values() for scene in {pair.scene for pair in pairs}) == [
+        f"plant {number}" for number in range(4)
+    ]
+    assert "synthetic" in data.notes[0] and data.model_inputs()["fixed"] == "synthetic_ir" and not data.comparable
+    assert set(data.sample(0)) == {"moving", "fixed", "aligned", "mask"}
+    assert "fixed_labels" not in data.scored_item("val", 0)
+    times = {pair.name.split("_", 4)[4] for pair in found(root, test_hours_apart=12).splits["test"]}
+    assert times == {"d0h0_to_d0h12", "d0h12_to_d0h0"}
+
+
+@pytest.mark.parametrize(("moving", "fixed"), [("rgb", "synthetic_ir"), ("synthetic_ir", "rgb")])
+def test_the_infrared_and_the_mask_show_the_plant_at_the_fixed_time(root, moving, fixed):
+    data = found(root, moving=moving, fixed=fixed, augment=False)
+    pair = data.splits["test"][0]
+    item, mask = data.evaluation_item(pair, "test"), data.training_item(pair, np.random.default_rng(0))["mask"]
+    assert ncc(item["fixed"], item["aligned"]) < -0.95
+    assert mask[item["fixed_labels"] > 0].all() and mask.mean() < 0.5
+    infrared = (pair.fixed if moving == "rgb" else pair.moving).image
+    assert np.array_equal(infrared.read(), infrared.read())
+    assert not torch.equal(item["moving_labels"], item["fixed_labels"])
+
+
+def test_what_is_wrong_is_named(root):
+    with pytest.raises(UserError, match="synthetic_ir"):
+        found(root, fixed="ir")
+    with pytest.raises(UserError, match="test_hours_apart"):
+        found(root, test_hours_apart=16)
+    (root / "multi_label" / "label_01_02_000_03.png").unlink()
+    with pytest.raises(UserError, match="no labels for rgb_01_02_000_03"):
+        found(root)
