@@ -16,6 +16,8 @@ model:
   mi_share: null # or a share of the variance, such as 0.3
   recurrence: true # false is the control: the same layers with no state
   head_start: random # or matching
+  extractors: true # false leaves the head alone, with no first stage
+  head: null # a module of your own in the U-Net's place
 
 seed: 3407
 

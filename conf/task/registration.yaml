@@ -8,6 +8,8 @@ task:
   reconstruction_weight: 10
   field_weight: 0 # not in the paper
   matching_weight: 0 # not in the paper
+  bending_weight: 0 # not in the paper
+  guidance: mi # or decoded, as in InMIR
   similarity: auto # mse, mind or mutual_information
   roi_mask: true
   mask_borders: false # leave out of Eq. 5 what no field can match

@@ -24,6 +24,15 @@ def smoothness(field: Tensor) -> Tensor:
     return (field.diff(dim=2).square().mean() + field.diff(dim=3).square().mean()) / 2
 
 
+def bending_energy(field: Tensor) -> Tensor:
+    """Compute the mean of u_xx^2 + 2 u_xy^2 + u_yy^2 (Rueckert et al., 1999). Any affine field costs nothing.
+
+    The differences are between neighbours, so a field that alternates from pixel to pixel is not free.
+    """
+    down, across = field.float().diff(dim=2), field.float().diff(dim=3)
+    return down.diff(dim=2).square().mean() + 2 * down.diff(dim=3).square().mean() + across.diff(dim=3).square().mean()
+
+
 def field_error(field: Tensor, true: Tensor) -> Tensor:
     """Compute the mean end-point error in pixels, rounded off at zero so that it has a gradient there."""
     return ((field - true).square().sum(1) + 1e-2).sqrt().mean()

@@ -1,6 +1,15 @@
 """The scores, as torchmetrics metrics that average over images."""
 
-from ssmlab.metrics.means import LPIPS, CrossCorrelation, EndPointError, FoldedShare, ImageMean, WeightedDice
+from ssmlab.metrics.means import (
+    HD95,
+    LPIPS,
+    CrossCorrelation,
+    EndPointError,
+    FoldedShare,
+    ImageMean,
+    SDLogJacobian,
+    WeightedDice,
+)
 from ssmlab.metrics.protocols import (
     PROTOCOLS,
     BestShiftProtocol,
@@ -16,6 +25,7 @@ from ssmlab.metrics.protocols import (
 )
 
 __all__ = [
+    "HD95",
     "LPIPS",
     "PROTOCOLS",
     "BestShiftProtocol",
@@ -30,6 +40,7 @@ __all__ = [
     "LinearFitProtocol",
     "Protocol",
     "RealBlurProtocol",
+    "SDLogJacobian",
     "SIDDProtocol",
     "SuperResolutionProtocol",
     "WeightedDice",

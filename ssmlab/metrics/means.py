@@ -56,6 +56,18 @@ class FoldedShare(ImageMean):
     per_image, higher_is_better = staticmethod(registration.folded_share), False
 
 
+class SDLogJacobian(ImageMean):
+    """``update(field)``: SDlogJ, the standard deviation of the logarithm of the Jacobian determinant."""
+
+    per_image, higher_is_better = staticmethod(registration.sd_log_jacobian), False
+
+
+class HD95(ImageMean):
+    """``update(warped_labels, fixed_labels)``: the labels' mean 95th-percentile Hausdorff distance, in pixels."""
+
+    per_image, higher_is_better = staticmethod(registration.hd95), False
+
+
 class CrossCorrelation(ImageMean):
     """``update(warped, target)``: Pearson's correlation over each whole image."""
 

@@ -3,7 +3,9 @@
 import math
 from collections.abc import Sequence
 
+import numpy as np
 import torch
+from scipy.spatial import KDTree
 from torch import Tensor
 
 from ssmlab.layers.sparse_coding import Parts
@@ -11,6 +13,7 @@ from ssmlab.ops.warp import jacobian_determinant
 
 DONE_SHARE = 0.01
 _TINY = 1e-12
+_LEAST_DETERMINANT = 1e-9
 _ROUNDING = 1e-3  # pixels
 
 
@@ -29,6 +32,36 @@ def weighted_dice(warped: Tensor, fixed: Tensor) -> Tensor:
         dice = 2 * (in_true & in_found).sum(1) / (in_true.sum(1) + in_found.sum(1))
         scores.append((dice * in_true.sum(1)).sum() / in_true.sum() if len(labels) else (found == 0).all().float())
     return torch.stack(scores)
+
+
+def hd95(warped: Tensor, fixed: Tensor) -> Tensor:
+    """The 95th-percentile Hausdorff distance in pixels between ``(B, 1, H, W)`` label images, as a mean over labels.
+
+    For each label of the fixed image but 0, it is the larger of the two directions' percentiles of the distance from
+    one outline to the other. A label that the warped image has lost counts as the image's diagonal.
+
+    >>> hd95(torch.tensor([[[[1, 0, 0, 0, 2]]]]), torch.tensor([[[[0, 0, 0, 1, 2]]]]))
+    tensor([1.5000])
+    """
+
+    def distance(a: np.ndarray, b: np.ndarray) -> float:
+        if not len(a):
+            return math.hypot(*fixed.shape[2:])
+        return max(float(np.percentile(KDTree(to).query(start)[0], 95)) for start, to in ((a, b), (b, a)))
+
+    scores = []
+    for pair in zip(warped[:, 0].cpu().numpy(), fixed[:, 0].cpu().numpy()):
+        found, true = map(_outlines, pair)
+        each = [distance(np.argwhere(found == x), np.argwhere(true == x)) for x in np.unique(true[true != 0])]
+        scores.append(sum(each) / max(1, len(each)))
+    return torch.tensor(scores, device=fixed.device)
+
+
+def _outlines(labels: np.ndarray) -> np.ndarray:
+    """Set to 0 each pixel whose four neighbours have its label."""
+    around = np.pad(labels, 1)
+    neighbours = np.stack([around[:-2, 1:-1], around[2:, 1:-1], around[1:-1, :-2], around[1:-1, 2:]])
+    return np.where((neighbours == labels).all(0), 0, labels)
 
 
 def mse(a: Tensor, b: Tensor) -> Tensor:
@@ -50,6 +83,14 @@ def folded_share(field: Tensor) -> Tensor:
     """The share of pixels whose Jacobian determinant is not positive."""
     folded = (jacobian_determinant(field) <= 0).flatten(1)
     return folded.sum(1) / max(1, folded.shape[1])
+
+
+def sd_log_jacobian(field: Tensor) -> Tensor:
+    """SDlogJ: the standard deviation of the logarithm of the Jacobian determinant. It is 0 for an affine field.
+
+    Where the field folds, the determinant counts as 1e-9. Learn2Reg's script adds 3 to it first, and we do not.
+    """
+    return _variance(jacobian_determinant(field.float()).clamp(min=_LEAST_DETERMINANT).log()).sqrt()
 
 
 def end_point_error(field: Tensor, true: Tensor) -> Tensor:

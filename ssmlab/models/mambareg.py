@@ -1,11 +1,13 @@
 """MambaReg (Wen et al., 2024): register two modalities by what they have in common."""
 
-from typing import Literal, NamedTuple
+from collections.abc import Callable
+from typing import Any, Literal, NamedTuple
 
 import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
+from ssmlab.errors import UserError
 from ssmlab.layers.padding import pad_to
 from ssmlab.layers.sparse_coding import Codes, Disentangler, MambaKind, Parts, pixel_mamba
 from ssmlab.models.arguments import RemembersArguments
@@ -22,6 +24,20 @@ class Analysis(NamedTuple):
     matches: tuple[Match, ...] = ()  # its logits of the shifts at each stage
     parts: Parts | None = None
     rebuilt: tuple[Tensor, Tensor] | None = None
+
+
+def analyse(network: Any, moving: Tensor, fixed: Tensor, rebuild: bool) -> Analysis:
+    """Run a registration network or a head. One of the user's own may have no ``analyse``, and return a field."""
+    if hasattr(network, "analyse"):
+        return network.analyse(moving, fixed, rebuild)
+    field, shape = network(moving, fixed), (len(fixed), 2, *fixed.shape[2:])
+    if not isinstance(field, Tensor) or field.shape != shape:
+        found = f"the shape {tuple(field.shape)}" if isinstance(field, Tensor) else f"a {type(field).__name__}"
+        raise UserError(
+            f"{type(network).__name__} returned {found}. Make it return one field of the shape {shape}, "
+            "with (dx, dy) in pixels for each pixel of the fixed image."
+        )
+    return Analysis(field.to(fixed.dtype))
 
 
 class DisentangledRegistration(RemembersArguments):
@@ -79,6 +95,9 @@ class MambaReg(DisentangledRegistration):
             of the image's variance. The losses are also met by MI = 0, which this rules out.
         recurrence: ``False`` takes the state out of every Mamba layer, as the control of an ablation.
         head_start: How the U-Net is initialised. With ``matching`` four of its channels form a motion detector.
+        extractors: Without them the head sees the images themselves, and the U-Net alone is VoxelMorph.
+        head: A module in the U-Net's place, or a class that makes one. It maps the moving and the fixed MI image,
+            each ``(B, 1, H, W)`` of any size, to the field. ``head_mamba`` and ``head_start`` then do nothing.
 
     >>> MambaReg(code_channels=4, blocks=1)(torch.rand(1, 1, 9, 20), torch.rand(1, 1, 9, 20)).shape
     torch.Size([1, 2, 9, 20])
@@ -96,10 +115,19 @@ class MambaReg(DisentangledRegistration):
         mi_share: float | None = None,
         recurrence: bool = True,
         head_start: Literal["random", "matching"] = "random",
+        extractors: bool = True,
+        head: Callable[..., Any] | None = None,
     ) -> None:
         super().__init__(
             Disentangler(1, code_channels, blocks, mdfe_mamba, mife_mamba, state_size, codes, mi_share, recurrence)
+            if extractors
+            else None
         )
+        self.own_head = head if head is None or isinstance(head, nn.Module) else head()
+        if head is not None:
+            if not isinstance(self.own_head, nn.Module):
+                raise ValueError("head must be a torch.nn.Module, or a class that makes one")
+            return
         self.encoder = nn.ModuleList(leaky_conv(a, b, stride=2) for a, b in ((2, 16), (16, 32), (32, 32), (32, 32)))
         self.context = pixel_mamba(32, head_mamba, state_size, recurrence)
         self.decoder = nn.ModuleList(
@@ -119,6 +147,8 @@ class MambaReg(DisentangledRegistration):
             init_matcher([layer for layer in layers if isinstance(layer, nn.Conv2d)])
 
     def head(self, moving: Tensor, fixed: Tensor, mi_x: Tensor, mi_y: Tensor) -> Analysis:
+        if self.own_head is not None:
+            return analyse(self.own_head, mi_x, mi_y, rebuild=False)
         skips = [pad_to(torch.cat([mi_x, mi_y], 1), 2 ** len(self.encoder))]
         for level in self.encoder:
             skips.append(level(skips[-1]))

@@ -34,9 +34,9 @@ def _restoration(method: str, block: str) -> Variant:
     return Variant(method, block, {"block": block})
 
 
-def _registration(method: str, row: str, mambas: str, roi_mask: bool = False) -> Variant:
+def _registration(method: str, row: str, mambas: str, roi_mask: bool = False, guidance: str = "mi") -> Variant:
     layers = dict(zip(("mdfe_mamba", "mife_mamba", "head_mamba"), mambas.split()))
-    return Variant(method, row, layers | {"roi_mask": roi_mask})
+    return Variant(method, row, layers | {"roi_mask": roi_mask, "guidance": guidance})
 
 
 _PAPERS: dict[str, tuple[str, type, list[Variant]]] = {  # by network: its ``model=`` name, its class and its rows
@@ -54,6 +54,7 @@ _PAPERS: dict[str, tuple[str, type, list[Variant]]] = {  # by network: its ``mod
         "mambareg",
         MambaReg,
         [
+            _registration("InMIR", "inmir", "none none none", guidance="decoded"),
             _registration("B1", "b1", "none none none"),
             _registration("B2", "b2", "bi none none"),
             _registration("B3", "b3", "bi bi none"),
@@ -83,7 +84,7 @@ def published_figures(card: ModelCard, data: str, task_settings: Mapping[str, An
     model, kind, rows = _PAPERS[card.network]
     defaults = {name: parameter.default for name, parameter in inspect.signature(kind).parameters.items()}
     defaults = {name: list(x) if isinstance(x, tuple) else x for name, x in defaults.items()}
-    actual = {**task_settings, **defaults, **card.arguments}
+    actual = {"guidance": "mi", **task_settings, **defaults, **card.arguments}
     scores = {(quote.method, plain_name(quote.data)): _scores(quote) for quote in _shipped()}
     for row in rows:
         free = _INITIALISATIONS + (_SIZES if card.name.lower() in (model, row.row) else ())

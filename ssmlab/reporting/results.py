@@ -19,7 +19,7 @@ from ssmlab.store.sweep_folder import read_outcomes
 Split = Literal["test", "val"]
 _LABEL_SETTINGS = 3
 _HEADLINES = (
-    *("psnr", "dice", "epe", "rtre", "done", "improved", "mse", "ncc", "ssim", "folded"),
+    *("psnr", "dice", "hd95", "epe", "rtre", "done", "improved", "mse", "ncc", "ssim", "folded", "sdlogj"),
     *("refined_dice", "refined_epe", "refined_rtre", "refined_done"),
 )
 
@@ -124,8 +124,8 @@ class Comparison:
         """The scores that its tables show: the usual ones, and those that the task or the user added."""
         found = dict.fromkeys(key for row in self.rows for key in row.runs[0].scores)
         usual = [key for key in _HEADLINES if key in found]
-        if usual == ["folded"]:  # pairs with no aligned copy have only the dissimilarity
-            usual = [key for key in ("dissimilarity", "refined_dissimilarity", "folded") if key in found]
+        if usual[:1] == ["folded"]:  # pairs with no aligned copy have only the dissimilarity
+            usual = [key for key in ("dissimilarity", "refined_dissimilarity") if key in found] + usual
         if not usual and all(key == title for key, title in self.titles.items()):
             return [key for key in found if not key.startswith("input_")]
         return usual + [key for key in self.titles if key in found and key not in usual]

@@ -12,7 +12,9 @@ from ssmlab.errors import UserError
 from ssmlab.inference.registration.landmarks import score_landmarks
 from ssmlab.io.images import to_pixels
 from ssmlab.io.pair_inputs import stretch
+from ssmlab.layers.sparse_coding import Parts
 from ssmlab.losses.registration import (
+    bending_energy,
     field_error,
     matching_error,
     mind_distance,
@@ -24,12 +26,14 @@ from ssmlab.metrics.registration import (
     disentanglement,
     end_point_error,
     folded_share,
+    hd95,
     mse,
     ncc,
+    sd_log_jacobian,
     weighted_dice,
 )
 from ssmlab.metrics.similarity import gaussian_ssim
-from ssmlab.models.mambareg import Analysis
+from ssmlab.models.mambareg import analyse
 from ssmlab.ops.warp import resize_field, warp
 from ssmlab.tasks.base import TaskSettings
 from ssmlab.tasks.evaluation import Evaluation, Panels, as_floats
@@ -54,6 +58,9 @@ class Registration(PairTask):
         field_weight: Not in the paper. Weighs the error against the field that the data itself drew, if it drew one.
         matching_weight: Likewise, for the logits of a head that matches features. The recipe of ``MambaRegPlus``
             sets these two to 10 and 20.
+        bending_weight: Not in the paper. Weighs the field's bending energy.
+        guidance: What the teacher guides. ``mi`` is the two MI images. ``decoded`` is InMIR's: the warped R_x and MI_y
+            follow the teacher's R_x and R_y, and the gradient also reaches the field through the teacher.
         similarity: ``mse`` is Eq. 5, and needs an aligned copy. ``auto`` is that where there is one, and else ``mind``.
         roi_mask: Whether Eq. 5 uses the data's mask.
         mask_borders: Eq. 5 leaves out the pixels that the warp brings in from outside the moving image, and the false
@@ -76,6 +83,8 @@ class Registration(PairTask):
         reconstruction_weight: NonNegativeFloat = 10.0,
         field_weight: NonNegativeFloat = 0.0,
         matching_weight: NonNegativeFloat = 0.0,
+        bending_weight: NonNegativeFloat = 0.0,
+        guidance: Literal["mi", "decoded"] = "mi",
         similarity: Literal["auto", "mse", "mind", "mutual_information"] = "auto",
         roi_mask: bool = True,
         mask_borders: bool = False,
@@ -86,6 +95,7 @@ class Registration(PairTask):
         self.similarity_weight, self.smoothness_weight = similarity_weight, smoothness_weight
         self.guidance_weight, self.reconstruction_weight = guidance_weight, reconstruction_weight
         self.field_weight, self.matching_weight = field_weight, matching_weight
+        self.bending_weight, self.guidance = bending_weight, guidance
         self._teachers: list[Any] = []  # a list hides it from nn.Module
         if teacher is not None:
             self.set_teacher(teacher)
@@ -112,13 +122,23 @@ class Registration(PairTask):
             return mind_distance(warped, fixed)
         return roi_weighted_mse(warped, aligned, mask if mask is not None and self.roi_mask else None)
 
+    def _guidance_error(self, parts: Parts, rebuilt: Any, field: Tensor, warped: Tensor, fixed: Tensor) -> Tensor:
+        if self.guidance == "decoded":
+            rebuilt_x, rebuilt_y, guide = self._teachers[0](warped, fixed)
+            own_x, guide_x, guide_y = rebuilt[0] - parts.md_x, rebuilt_x - guide.md_x, rebuilt_y - guide.md_y
+        else:
+            with torch.no_grad():
+                guide = self._teachers[0].split(warped, fixed)
+            own_x, guide_x, guide_y = parts.mi_x, guide.mi_x, guide.mi_y
+        return (mse(warp(own_x, field), guide_x) + mse(parts.mi_y, guide_y)).mean()
+
     def loss_terms(self, batch: Item) -> dict[str, Tensor]:
         x, y, aligned = (
             stretch(batch["moving"]),
             stretch(batch["fixed"]),
             stretch(batch["aligned"]) if "aligned" in batch else None,
         )
-        field, earlier, matches, parts, rebuilt = _analyse(self.network, x, y, rebuild=True)
+        field, earlier, matches, parts, rebuilt = analyse(self.network, x, y, rebuild=True)
         warped = compared = warp(x, field)
         if aligned is not None and self.similarity in ("auto", "mse") and self.mask_borders:
             intact = warp(stretch(batch["moving_intact"]), field) if "moving_intact" in batch else warped
@@ -128,9 +148,9 @@ class Registration(PairTask):
             "smoothness": smoothness(field),
         }
         if parts is not None and self._teachers:
-            with torch.no_grad():
-                guide = self._teachers[0].split(warped, y)
-            terms["guidance"] = (mse(warp(parts.mi_x, field), guide.mi_x) + mse(parts.mi_y, guide.mi_y)).mean()
+            terms["guidance"] = self._guidance_error(parts, rebuilt, field, warped, y)
+        if self.bending_weight:
+            terms["bending"] = bending_energy(field)
         if rebuilt is not None:
             terms["reconstruction"] = (mse(rebuilt[0], x) + mse(rebuilt[1], y)).mean()
         if "field" in batch and self.field_weight:
@@ -152,7 +172,7 @@ class Registration(PairTask):
         registrar = self.registrar(item["fixed"])
         x, y = registrar.prepare(item["moving"], item["fixed"])
         aligned = registrar.prepare(item["aligned"], item["fixed"])[0] if "aligned" in item else None
-        field, _, _, parts, _ = _analyse(self.network, x, y, rebuild=False)
+        field, _, _, parts, _ = analyse(self.network, x, y, rebuild=False)
         fields = {"": field, "input_": torch.zeros_like(field)}
         if testing and self.testing.refine:
             with torch.inference_mode(False):
@@ -191,19 +211,17 @@ class Registration(PairTask):
         return PROTOCOL if self.scoring.get("aligned", True) else f"registration (dissimilarity by {self._scored_by})"
 
 
-def _analyse(network: Any, x: Tensor, y: Tensor, rebuild: bool) -> Analysis:
-    """Run the network. One of the user's own may have no ``analyse``, and return the field alone."""
-    return network.analyse(x, y, rebuild) if hasattr(network, "analyse") else Analysis(network(x, y))
-
-
 def score_field(item: Item, field: Tensor) -> dict[str, Tensor]:
     """Compute every score for which the item has a ground truth. The field is at the item's own size."""
     scores = {}
     if "fixed_labels" in item:
-        scores["dice"] = weighted_dice(warp(item["moving_labels"], field, "nearest"), item["fixed_labels"])
+        moving, fixed = item["moving_labels"], item["fixed_labels"]
+        warped = warp(moving, field, "nearest")
+        scores["dice"] = weighted_dice(warped, fixed)
+        scores["hd95"] = hd95(warped, fixed * torch.isin(fixed, moving))  # no field can bring in a new leaf
     if "field" in item:
         scores["epe"] = end_point_error(field, item["field"])
     if "aligned" in item:
         pair = warp(item["moving"], field), item["aligned"]
         scores |= {"mse": mse(*pair), "ncc": ncc(*pair), "ssim": gaussian_ssim(*pair)}
-    return scores | {"folded": folded_share(field)}
+    return scores | {"folded": folded_share(field), "sdlogj": sd_log_jacobian(field)}

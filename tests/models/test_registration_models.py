@@ -3,6 +3,7 @@ import re
 import pytest
 import torch
 
+from ssmlab.errors import UserError
 from ssmlab.layers.sparse_coding import MLCSCBlock, SoftThreshold
 from ssmlab.models import AGNet, MambaReg, MambaRegPlus
 from tests.scans import assert_near
@@ -79,3 +80,27 @@ def test_mi_holds_its_share_and_a_blank_image_stays_finite(share):
     assert_near(parts.md_x + parts.mi_x, x)
     assert_near(parts.mi_x.var((2, 3)), share * x.var((2, 3)), 1e-3)
     assert all(image.isfinite().all() for image in rebuilt)
+
+
+def test_the_u_net_alone_has_voxelmorphs_parameters():
+    assert sum(p.numel() for p in MambaReg(extractors=False, head_mamba="none").parameters()) == 118386
+
+
+class Difference(torch.nn.Module):
+    def __init__(self, channels=2):
+        super().__init__()
+        self.channels = channels
+
+    def forward(self, moving, fixed):
+        return (moving - fixed).expand(-1, self.channels, -1, -1)
+
+
+def test_a_head_sees_the_mi_images_and_must_return_a_field():
+    pair = torch.rand(2, 1, 1, 9, 7)
+    network = MambaReg(**SMALL, head=Difference)
+    field, _, _, parts, _ = network.analyse(*pair)
+    assert torch.equal(field[:, :1], parts.mi_x - parts.mi_y)
+    assert all(name.startswith("extractors.") for name in network.state_dict())
+    assert len(MambaReg(**SMALL, head=MambaRegPlus).analyse(*pair).matches) == 3
+    with pytest.raises(UserError, match=r"Difference returned the shape \(1, 1, 9, 7\)"):
+        MambaReg(**SMALL, head=Difference(1))(*pair)

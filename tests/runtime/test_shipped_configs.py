@@ -23,6 +23,8 @@ def composed(*overrides):
         return checked(OmegaConf.to_container(hydra.compose("config", ["name=x", *overrides]), resolve=True))
 
 
+BASELINES = ("inmir", "voxelmorph")
+PAIR_MODELS = ("ag_net", "mambareg", *BASELINES)
 REGISTRATION_DATA = [
     "msu_pid",
     "komatsuna",
@@ -38,7 +40,7 @@ def every_choice():
     for data in options(CONF / "data"):
         yield [f"model={'mambareg_plus' if data in REGISTRATION_DATA else 'cu_mamba'}", f"data={data}"]
     for model in options(CONF / "model"):
-        yield [f"model={model}", f"data={'msu_pid' if model.startswith(('ag_net', 'mambareg')) else 'sidd'}"]
+        yield [f"model={model}", f"data={'msu_pid' if model.startswith(PAIR_MODELS) else 'sidd'}"]
     yield from (
         [f"experiment={name}", "checkpoint=RUN"] for name in options(CONF.parent / "experiments" / "experiment")
     )
@@ -47,7 +49,7 @@ def every_choice():
             "mambareg_plus"
             if row.startswith("plus")
             else "mambareg"
-            if row[0] == "b" and row[1].isdigit()
+            if row in BASELINES or (row[0] == "b" and row[1].isdigit())
             else "cu_mamba"
         )
         yield [f"row={row}", f"model={model}", f"data={'gopro' if model == 'cu_mamba' else 'msu_pid'}"]
@@ -62,7 +64,7 @@ def test_composes_and_passes_its_checks(overrides):
 
 @pytest.mark.parametrize("model", sorted(set(options(CONF / "model")) - {"pretrained"}))
 def test_each_model_builds_and_gives_its_output(model):
-    pairs = model.startswith(("ag_net", "mambareg"))
+    pairs = model.startswith(PAIR_MODELS)
     network = build(composed(f"model={model}", f"data={'msu_pid' if pairs else 'sidd'}"), "model").eval()
     with torch.no_grad():
         result = network(*torch.rand(2, 1, 1, 16, 16)) if pairs else network(torch.rand(1, 3, 16, 16))

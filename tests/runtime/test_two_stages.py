@@ -6,6 +6,7 @@ import pytest
 import torch
 
 import ssmlab
+from ssmlab.models import AGNet, MambaReg
 from ssmlab.store.model import read_model
 from ssmlab.store.run_folder import RunFolder
 from ssmlab.tasks.registration import Registration
@@ -17,7 +18,7 @@ def test_one_command_runs_both_stages(registrar):
     scores = metrics(registrar)
     assert all(
         math.isfinite(scores[f"test/{p}{k}"])
-        for k in ("dice", "mse", "ncc", "ssim", "folded")
+        for k in ("dice", "mse", "ncc", "ssim", "folded", "hd95", "sdlogj")
         for p in ("", "input_", "refined_")
     )
     assert not any("dice" in key for key in scores if key.startswith("val/"))
@@ -95,3 +96,21 @@ def test_two_folders(data, settings, tmp_path):
     assert ("test/epe" in metrics("run")) == Path("run/ag_net").exists() == (data == "roadscene")
     if data == "misaligned_pairs":
         assert "needs aligned pairs" in refusal(run, *command, "task.similarity=mse")
+
+
+def test_inmir_is_guided_in_its_own_way():
+    torch.manual_seed(0)
+    (x, y), sizes = torch.rand(2, 1, 1, 16, 16), {"code_channels": 4, "blocks": 1, "state_size": 2}
+    x[..., :2], y[..., :2] = torch.tensor([0.0, 1.0]), torch.tensor([0.0, 1.0])  # so stretching changes nothing
+    student, teacher = MambaReg(**sizes), AGNet(**sizes)
+    found = Registration(student, teacher=teacher, guidance="decoded").loss_terms({"moving": x, "fixed": y})
+    own, guide = student.extractors.split(x, y), teacher.split(x, y)  # the field starts at zero
+    ours = torch.cat([student.extractors.mife(own.mi_x)[:, :1], own.mi_y], 1)
+    wanted = 2 * (ours - teacher.mife(torch.cat([guide.mi_x, guide.mi_y], 1))).square().mean()
+    assert found["guidance"].item() == pytest.approx(wanted.item(), rel=1e-2)
+
+
+def test_voxelmorph_has_no_first_stage():
+    run("model=voxelmorph", *TINY_PLANTS, "data.size=32", *SHORT, "task.bending_weight=1", "run_dir=run")
+    assert not Path("run/ag_net").exists() and record("run")["name"] == "VoxelMorph"
+    assert "train/bending" in {key for row in RunFolder(Path("run")).read_history() for key in row}

@@ -71,7 +71,7 @@ def test_the_same_command_ends_an_unfinished_run_as_its_release_would_have(store
     assert (record(folder)["format"], len(record(folder)["starts"])) == (VERSIONS["run"], 2)
     expected = read_model(whole).weights
     assert all(torch.allclose(x, expected[name], atol=2e-4) for name, x in read_model(folder).weights.items())
-    assert metrics(folder) == pytest.approx(metrics(whole), abs=2e-3)
+    assert {key: metrics(folder)[key] for key in metrics(whole)} == pytest.approx(metrics(whole), abs=2e-3)
     ours, theirs = (
         [(row["step"], row.get("train/lr", 0)) for row in RunFolder(f).read_history()] for f in (folder, whole)
     )
