@@ -1,8 +1,13 @@
-"""Tune the C library's allocator. It needs no torch, so that a command with no network starts without it."""
+"""Tune the allocator and the garbage collector for a command. It needs no torch, so a command can start without it."""
 
+import atexit
 import ctypes
+import gc
 import os
 import platform
+import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
 from functools import cache
 from typing import Any
 
@@ -30,3 +35,22 @@ def keep_freed_memory() -> None:
 
         if resource.getrlimit(resource.RLIMIT_AS)[0] != resource.RLIM_INFINITY:  # as under `ulimit -v`
             glibc().mallopt(_M_ARENA_MAX, 1)  # each thread's own arena would reserve 64 MB of it
+
+
+@contextmanager
+def lasting_imports() -> Iterator[None]:
+    """Import libraries in this block, and hide what they made from the garbage collector, as it lasts until the exit.
+
+    The collector would search torch's objects again and again, for a tenth of a short command's time. This changes the
+    whole process, so only commands use it.
+    """
+    modules, enabled = len(sys.modules), gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if len(sys.modules) > modules:
+            gc.freeze()
+            atexit.register(gc.unfreeze)  # or extensions such as triton's report leaks
+        if enabled:
+            gc.enable()

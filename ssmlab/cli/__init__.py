@@ -1,7 +1,9 @@
 """The ``ssmlab`` command. A subcommand imports what it needs only when it runs, so that help is instant."""
 
 import argparse
+import atexit
 import io
+import os
 import pkgutil
 import sys
 from collections.abc import Sequence
@@ -15,6 +17,10 @@ from ssmlab.errors import UserError
 
 
 def main(arguments: Sequence[str] | None = None) -> None:
+    """Run a subcommand. With no ``arguments`` it takes the command line's, and the process as its own."""
+    all_written = False
+    if arguments is None:
+        atexit.register(lambda: all_written and _leave())  # the first to be registered is the last to run
     parser = argparse.ArgumentParser(
         prog="ssmlab",
         description="Apply and score Mamba vision models.",
@@ -35,9 +41,17 @@ def main(arguments: Sequence[str] | None = None) -> None:
     try:
         keep_freed_memory()
         options.run(options)
+        all_written = not getattr(options, "network", None)  # a user's code may have files open
     except UserError as error:
         sys.exit(f"Error: {in_flags(error, options.parser)}")
     except KeyboardInterrupt:
         sys.exit(130)
     finally:
         sys.path.pop()
+
+
+def _leave() -> None:
+    """End the process without taking its modules apart, which takes a quarter of a second once torch is among them."""
+    for stream in filter(None, (sys.stdout, sys.stderr)):
+        stream.flush()
+    os._exit(0)

@@ -4,6 +4,7 @@ import argparse
 import sys
 from pathlib import Path
 
+from ssmlab.allocator import lasting_imports
 from ssmlab.cli.common import Failures, keywords
 from ssmlab.cli.pairs import add_warping
 
@@ -31,7 +32,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(options: argparse.Namespace) -> None:
-    from ssmlab.inference.registration import apply_files
+    with lasting_imports():
+        from ssmlab.inference.registration import apply_files
 
     failures, written, verdict = Failures(options.parser), 0, None
     for outcome in apply_files(**keywords(options)):

@@ -6,6 +6,7 @@ import platform
 from collections.abc import Callable
 
 import ssmlab
+from ssmlab.allocator import lasting_imports
 from ssmlab.errors import UserError
 
 
@@ -43,12 +44,13 @@ def _why_no_card() -> str:
 
 
 def run(options: argparse.Namespace) -> None:
-    import torch
+    with lasting_imports():
+        import torch
 
-    from ssmlab.ops.scan.backends import BACKENDS, scan_backend, scan_error, unavailable_reason, use_backend
-    from ssmlab.ops.scan.trial import TOLERANCE
-    from ssmlab.runtime import hardware
-    from ssmlab.runtime.environment import describe_device
+        from ssmlab.ops.scan.backends import BACKENDS, scan_backend, scan_error, unavailable_reason, use_backend
+        from ssmlab.ops.scan.trial import TOLERANCE
+        from ssmlab.runtime import hardware
+        from ssmlab.runtime.environment import describe_device
 
     print(f"ssmlab {ssmlab.__version__}, Python {platform.python_version()}, torch {torch.__version__}")
     present = {"cpu": True, "cuda:0": torch.cuda.is_available(), "mps": torch.backends.mps.is_available()}

@@ -4,6 +4,7 @@ import argparse
 import json
 from pathlib import Path
 
+from ssmlab.allocator import lasting_imports
 from ssmlab.cli.common import add_model, progress_bar
 from ssmlab.cli.pairs import METHOD_OPTIONS, add_method
 
@@ -18,8 +19,9 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(options: argparse.Namespace) -> None:
-    from ssmlab.inference.registration.landmarks import Method, score_pairs
-    from ssmlab.io.landmarks import landmark_pairs
+    with lasting_imports():
+        from ssmlab.inference.registration.landmarks import Method, score_pairs
+        from ssmlab.io.landmarks import landmark_pairs
 
     pairs, method = landmark_pairs(options.folder), Method(**{name: getattr(options, name) for name in METHOD_OPTIONS})
     with progress_bar() as progress:

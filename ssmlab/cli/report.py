@@ -3,6 +3,7 @@
 import argparse
 from pathlib import Path
 
+from ssmlab.allocator import lasting_imports
 from ssmlab.cli.common import keywords
 from ssmlab.errors import UserError
 
@@ -57,9 +58,10 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(options: argparse.Namespace) -> None:
-    from ssmlab.reporting.report import report
-    from ssmlab.reporting.summary import Layout
-    from ssmlab.viz.comparison import Window
+    with lasting_imports():
+        from ssmlab.reporting.report import report
+        from ssmlab.reporting.summary import Layout
+        from ssmlab.viz.comparison import Window
 
     try:
         windows = {name: Window(*map(int, numbers)) for name, *numbers in options.crop}

@@ -4,9 +4,8 @@ import argparse
 import sys
 from functools import partial
 from pathlib import Path
-from typing import Any
 
-import ssmlab
+from ssmlab.allocator import lasting_imports
 from ssmlab.cli.common import (
     Failures,
     add_device,
@@ -63,9 +62,12 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(options: argparse.Namespace) -> None:
+    with lasting_imports():
+        from ssmlab.inference.restoration_files import Outcome, restore_files
+
     failures = Failures(options.parser)
 
-    def show(outcome: Any) -> None:
+    def show(outcome: Outcome) -> None:
         if outcome.error:
             failures.add(outcome.error)
         elif not outcome.skipped:
@@ -75,7 +77,7 @@ def run(options: argparse.Namespace) -> None:
 
     with progress_bar() as progress:
         advance = partial(progress.advance, progress.add_task("Restoring", total=1))
-        outcomes = ssmlab.restore_files(**keywords(options), report=show, progress=advance)
+        outcomes = restore_files(**keywords(options), report=show, progress=advance)
     for reason in dict.fromkeys(outcome.skipped for outcome in outcomes if outcome.skipped):
         files = [outcome.source for outcome in outcomes if outcome.skipped == reason]
         print(f"Skipped, as they are {reason}: {abbreviate(files)}", file=sys.stderr)

@@ -5,6 +5,7 @@ import json
 import sys
 from pathlib import Path
 
+from ssmlab.allocator import lasting_imports
 from ssmlab.cli.common import add_range, keywords, progress_bar
 
 _PROTOCOLS = ("sidd", "gopro", "realblur", "gaussian", "sr", "derain", "lol", "linear_fit", "best_shift")
@@ -22,7 +23,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(options: argparse.Namespace) -> None:
-    from ssmlab.scoring import score_files
+    with lasting_imports():
+        from ssmlab.scoring import score_files
 
     with progress_bar() as progress:
         scores = score_files(**keywords(options, "json"), track=progress.track)

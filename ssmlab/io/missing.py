@@ -1,7 +1,7 @@
 """Pixels that hold no measurement: NaN, infinity, or a value that the file declares to mean "no data"."""
 
 import numpy as np
-from scipy.ndimage import distance_transform_edt
+import scipy  # its parts are imported on first use
 
 
 def find_missing(pixels: np.ndarray, nodata: float | None = None) -> np.ndarray | None:
@@ -51,7 +51,7 @@ def fill_missing(pixels: np.ndarray, missing: np.ndarray | None) -> np.ndarray:
         if holes.all():
             band[:] = 0
         elif holes.any():
-            nearest = distance_transform_edt(holes, return_distances=False, return_indices=True)[:, holes]
+            nearest = scipy.ndimage.distance_transform_edt(holes, return_distances=False, return_indices=True)[:, holes]
             mirrored = np.clip(2 * nearest - np.nonzero(holes), 0, np.array(holes.shape)[:, None] - 1)
             band[holes] = band[tuple(np.where(holes[tuple(mirrored)], nearest, mirrored))]
     return filled

@@ -19,6 +19,7 @@ from omegaconf import DictConfig, OmegaConf, open_dict
 from omegaconf.errors import OmegaConfBaseException
 from yaml import YAMLError
 
+from ssmlab.allocator import lasting_imports
 from ssmlab.errors import UserError
 from ssmlab.io.files import digest
 from ssmlab.runtime.messages import (
@@ -43,8 +44,9 @@ OmegaConf.register_new_resolver("ssmlab_unless", lambda name, other: "none" if n
 
 def run_one(composed: DictConfig) -> float | None:
     """Hydra's task function. It returns the best validation score, which is what a tuner optimises."""
-    from ssmlab.runtime import job, ranks, slurm  # only now, so that help and a config's errors come at once
-    from ssmlab.training import Stopped
+    with lasting_imports():  # only now, so that help and a config's errors come at once
+        from ssmlab.runtime import job, ranks, slurm
+        from ssmlab.training import Stopped
 
     state = HydraConfig.get()
     in_sweep, result, failure = state.mode == RunMode.MULTIRUN, None, None

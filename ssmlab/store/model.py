@@ -6,7 +6,7 @@ import json
 import os
 import pkgutil
 from collections.abc import Mapping
-from contextlib import nullcontext
+from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass, replace
 from os import PathLike
 from pathlib import Path
@@ -94,9 +94,8 @@ class StoredModel:
         try:
             with torch.random.fork_rng(devices=[]), compat.installed() if needed else nullcontext():
                 kind = OWN_NETWORKS.get(name) or objects.get(name) or pkgutil.resolve_name(name)
-                if not named:  # see that the weights fit before the file's numbers take any memory
-                    self._check_fit(self._sketch(kind), self.weights)
-                network = kind(**constructed(arguments, objects))
+                with nullcontext() if named else self._within_its_weights():
+                    network = kind(**constructed(arguments, objects))
             if not isinstance(network, nn.Module):
                 raise TypeError("it is not a torch.nn.Module")
         except (ImportError, AttributeError, TypeError, ValueError, KeyError, RuntimeError) as error:
@@ -104,8 +103,8 @@ class StoredModel:
             raise UserError(f"Cannot build {name} for {self.path}: {error}. {remedy}.") from error
         return network
 
-    def _sketch(self, kind: type[nn.Module]) -> nn.Module:
-        """The network with no storage. A file that asks for far more than it has weights for is stopped early."""
+    def _within_its_weights(self) -> AbstractContextManager[Any]:
+        """Stop a constructor that asks for far more than the file has weights for, before it fills that memory."""
         tensors, numbers = 2 * len(self.weights), 2 * sum(x.numel() for x in self.weights.values())
 
         def count(_module: nn.Module, _name: str, parameter: Tensor) -> None:
@@ -114,9 +113,7 @@ class StoredModel:
             if min(tensors, numbers) < 0:
                 raise UserError(f"The weights in {self.path} do not fit the network that it describes. Copy it again.")
 
-        device = "cpu" if issubclass(kind, adapters.Adapter) else "meta"  # others' constructors read tensors' values
-        with torch.device(device), nn.modules.module.register_module_parameter_registration_hook(count):
-            return kind(**self.card.arguments)
+        return nn.modules.module.register_module_parameter_registration_hook(count)
 
     def load_into(self, network: nn.Module) -> nn.Module:
         require_unedited(self.card.code, self.path)

@@ -1,4 +1,5 @@
 import json
+import os
 import subprocess
 import sys
 from pathlib import Path
@@ -108,6 +109,14 @@ def test_score_needs_no_torch_and_offers_every_protocol():
     image = save(Path("a.png"), picture(0))
     subprocess.run([sys.executable, "-c", script, "score", image, image, "--protocol", "sidd"], check=True)
     assert set(score._PROTOCOLS) == set(RULES) == set(PROTOCOLS) == set(get_args(ProtocolName))
+
+
+def test_the_denoiser_starts_lightly_and_its_quick_exit_loses_no_output():
+    heavy = "{'torch._dynamo', 'sympy', 'numba', 'scipy.fft', 'scipy.ndimage', 'lightning'} & set(sys.modules)"
+    script = f"import sys, ssmlab.cli; ssmlab.cli.main(); print({heavy})"
+    command = [sys.executable, "-c", script, "restore", "denoise", save(Path("a.png"), picture(0)), "-o", "out"]
+    done = subprocess.run(command, capture_output=True, text=True, env=os.environ | {"PYTHONUNBUFFERED": ""})
+    assert (done.returncode, done.stderr, done.stdout.splitlines()[1:]) == (0, "", ["set()"])
 
 
 def test_help_imports_nothing_heavy():
