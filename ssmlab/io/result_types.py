@@ -31,14 +31,11 @@ def holds_few_counts(photo: Photo) -> bool:
         return False
     down, across = (_block_indices(length) for length in photo.pixels.shape[:2])
     for band in np.moveaxis(photo.pixels, 2, 0):
-        blocks = band[down[:, None, :, None], across[None, :, None, :]].reshape(-1, down.shape[1], across.shape[1])
+        blocks = band[down][..., across].swapaxes(1, 2).reshape(-1, down.shape[1], across.shape[1])
         blocks = blocks[(np.ptp(blocks, (1, 2)) > 0) & (blocks != photo.metadata.nodata).all((1, 2))].astype(float)
         if not len(blocks):
             continue
         mean, variance = blocks.mean((1, 2)), blocks.var((1, 2))
-        centred = blocks - mean[:, None, None]
-        lagged = centred[:, 1:] * centred[:, :-1], centred[:, :, 1:] * centred[:, :, :-1]
-        independent = np.all([np.abs(x.sum((1, 2))) < 0.3 * variance * blocks[0].size for x in lagged], 0)
         contrast = np.percentile(mean, 99) - mean.min()
         if band.itemsize > 1:  # a camera's read noise may be larger than a faint signal
             few = (np.abs(mean) < _FEW) | (variance < (2 * _FEW if contrast < 2 * _FEW else _FEW / 2))
@@ -47,9 +44,16 @@ def holds_few_counts(photo: Photo) -> bool:
         else:
             offset = variance < (_FEW / 2 if not photo.colour and np.ptp(mean) < _FEW else 0)
             few = offset | ((np.abs(mean) < _FEW) & (variance < 4 * np.abs(mean) + 1))
-        if np.mean(few & independent) >= 1 / 4:
+        if few.mean() >= 1 / 4 and np.mean(few & _are_independent(blocks, mean, variance)) >= 1 / 4:
             return True
     return False
+
+
+def _are_independent(blocks: np.ndarray, mean: np.ndarray, variance: np.ndarray) -> np.ndarray:
+    """Whether the pixels of each block are hardly correlated with their neighbours."""
+    centred = blocks - mean[:, None, None]
+    lagged = centred[:, 1:] * centred[:, :-1], centred[:, :, 1:] * centred[:, :, :-1]
+    return np.all([np.abs(x.sum((1, 2))) < 0.3 * variance * blocks[0].size for x in lagged], 0)
 
 
 def _block_indices(length: int) -> np.ndarray:
