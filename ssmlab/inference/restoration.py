@@ -7,7 +7,6 @@ from pathlib import Path
 from typing import Any
 
 from ssmlab.errors import UserError, memory_errors
-from ssmlab.inference.deblur import read_psf
 from ssmlab.inference.model import Model, ModelLike, open_model
 from ssmlab.inference.restore import Restorer
 from ssmlab.inference.tiling import Tiling
@@ -103,5 +102,7 @@ def open_restorer(
     if psf is not None:
         if not restorer.deblurring:
             raise UserError(f"{opened.name} does not deconvolve. Leave out `psf`, or use the model deblur.")
+        from ssmlab.inference.deblur import read_psf
+
         restorer.deblurring.psf = read_psf(psf)
     return restorer, opened

@@ -12,8 +12,8 @@ import torch
 from torch import Tensor, nn
 
 from ssmlab.errors import UserError
-from ssmlab.inference.deblur import Deblurring
 from ssmlab.inference.model import device_of, inputs_of
+from ssmlab.inference.noise.bfloat16 import RoundedNetwork, is_quicker_in_bfloat16
 from ssmlab.inference.plane import Plane
 from ssmlab.inference.series import by_series, fused, restore_series, takes_series
 from ssmlab.inference.tiling import Tiling
@@ -34,11 +34,13 @@ from ssmlab.ops.resize import upscale
 from ssmlab.store.model import load
 
 WHOLE_PIXELS = 2**20  # every benchmark's test images are smaller, and so go through whole, as in the papers
+_FEWEST_ROUNDED_PIXELS = 2**14  # that repay rounding the weights
 Advance = Callable[[float], None]  # is told each further share of the work that is done
 Network = Callable[[Tensor], Tensor]
 Read = Callable[[slice, slice], Tensor]  # a ``(C, h, w)`` window of an image, unclipped, with NaN for missing values
-# Given a network and a whole RGB or grey image, with its height and width, it returns what restores that image's tiles.
-Adapt = Callable[[Network, Read, int, int], Network]
+# Given a network, a whole RGB or grey image with its height and width, and a quicker network that is less exact, it
+# returns what restores that image's tiles. Several threads may call that at once.
+Adapt = Callable[[Network, Read, int, int, Network], Network]
 
 
 class Restored(NamedTuple):
@@ -86,9 +88,14 @@ class Restorer:
         self.self_ensemble, self.tiling, self.strength = self_ensemble, tiling, strength
         adapt = getattr(network, "ssmlab_adapt", None)
         self.adapt: Adapt | None = adapt and pkgutil.resolve_name(adapt)
+        self._parallel = bool(adapt) and torch.device(self.device).type == "cpu"
         able = takes_series(network) or bool(getattr(network, "ssmlab_series", None))
         self.series, self.uses_series = series, able and series is not False
-        self.deblurring = Deblurring() if self.inputs.get("deconvolved") else None
+        self.deblurring = None
+        if self.inputs.get("deconvolved"):
+            from ssmlab.inference.deblur import Deblurring  # only now, as it brings much of SciPy
+
+            self.deblurring = Deblurring()
 
     def tiling_for(self, height: int, width: int) -> Tiling:
         """A deconvolution needs the whole image, so there only the network after it is tiled."""
@@ -110,7 +117,7 @@ class Restorer:
         def fill(target: Tensor, source: Tensor) -> None:
             restore = self._for_image(lambda rows, columns: source[0, :, rows, columns], height, width, self.strength)
             for rows, band in self.tiling_for(height, width).bands(
-                lambda rows, columns: restore(source[..., rows, columns]), height, width, self.scale
+                lambda rows, columns: restore(source[..., rows, columns]), height, width, self.scale, self._parallel
             ):
                 target[..., rows, :] = band
 
@@ -221,14 +228,13 @@ class Restorer:
         """Yield the rows and the result of each row of tiles, for one of a plane's groups of bands."""
         pixels, (height, width) = plane.groups[group], plane.groups[group].shape[:2]
         restore = self._for_image(lambda *part: plane.marked(pixels[part]).to(self.device), height, width, strength)
-        tiling = self.tiling_for(height, width)
 
         def tile(rows: slice, columns: slice) -> Tensor:
-            restored = _finite(restore(plane.filled(pixels[rows, columns])[None].to(self.device))[0], name)
-            advance(1 / tiling.count(height, width) / len(plane.groups))
-            return restored
+            return _finite(restore(plane.filled(pixels[rows, columns])[None].to(self.device))[0], name)
 
-        return tiling.bands(tile, height, width, self.scale)
+        return self.tiling_for(height, width).bands(
+            tile, height, width, self.scale, self._parallel, lambda share: advance(share / len(plane.groups))
+        )
 
     @torch.no_grad()
     def _series(self, planes: Iterable[Plane], advance: Advance, name: object) -> Iterator[Photo]:
@@ -263,7 +269,11 @@ class Restorer:
 
     def _for_image(self, read: Read, height: int, width: int, strength: float) -> Network:
         """Return the function that restores each tile of the image that ``read`` gives."""
-        restore = self.adapt(self._restored, read, height, width) if self.adapt else self._any_channels
+        restore: Network = self._any_channels
+        if self.adapt:
+            rounds = height * width >= _FEWEST_ROUNDED_PIXELS and is_quicker_in_bfloat16(self.network)
+            quick = RoundedNetwork(self.network) if rounds else self.network  # type: ignore[arg-type]
+            restore = self.adapt(self._restored, read, height, width, partial(self._restored, network=quick))
         if self.deblurring:
             restore = partial(self.deblurring, partial(self._in_tiles, restore))
         if strength == 1:
@@ -282,15 +292,16 @@ class Restorer:
             return torch.cat([self._any_channels(channel) for channel in images.split(1, 1)], 1)
         return self._restored(images)
 
-    def _restored(self, images: Tensor) -> Tensor:
+    def _restored(self, images: Tensor, network: Network | None = None) -> Tensor:
+        network = self.network if network is None else network
         if not self.self_ensemble:
-            return self.network(images).float()
+            return network(images).float()
         turned = (images.rot90(turns, (2, 3)) for turns in range(4))
-        pairs = (self.network(x).float() + self.network(x.flip(3)).flip(3) for x in turned)
+        pairs = (network(x).float() + network(x.flip(3)).flip(3) for x in turned)
         return reduce(torch.add, (pair.rot90(-turns, (2, 3)) for turns, pair in enumerate(pairs))) / 8
 
 
 def _finite(restored: Tensor, name: object) -> Tensor:
-    if not restored.isfinite().all():
+    if not (restored.sum().isfinite() or restored.isfinite().all()):  # the first is quick
         raise UserError(f"The model's result for {name} is not finite. Use a checkpoint from before it diverged.")
     return restored

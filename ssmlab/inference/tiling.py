@@ -2,9 +2,12 @@
 
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
+from itertools import product
 
 import torch
 from torch import Tensor
+
+from ssmlab.inference.workers import side_by_side
 
 
 @dataclass(frozen=True)
@@ -30,9 +33,6 @@ class Tiling:
         starts = range(0, length - self.overlap, self.size - self.overlap)
         return [slice(start, min(start + self.size, length)) for start in starts]
 
-    def count(self, height: int, width: int) -> int:
-        return len(self.spans(height)) * len(self.spans(width))
-
     def _weights(self, span: slice, length: int) -> Tensor:
         """Return a tile's blending weights along one axis. They are 0 in an overlap's outer quarter, and sum to 1."""
         rise = ((torch.arange(self.overlap) + 0.5) / max(1, self.overlap) * 2 - 0.5).clamp(0, 1)
@@ -44,26 +44,36 @@ class Tiling:
         return weights
 
     def bands(
-        self, function: Callable[[slice, slice], Tensor], height: int, width: int, scale: int = 1
+        self,
+        function: Callable[[slice, slice], Tensor],
+        height: int,
+        width: int,
+        scale: int = 1,
+        parallel: bool = False,
+        advance: Callable[[float], None] = lambda share: None,
     ) -> Iterator[tuple[slice, Tensor]]:
         """Yield each finished band with its rows. ``function(rows, columns)`` returns a tile's ``(..., h, w)`` result.
 
         The results, and so the bands and their rows, are ``scale`` times as large as the tiles.
+        ``parallel`` lets several threads call the function at once. ``advance`` is told each tile's share of the work.
         """
         if scale > 1:
 
             def enlarged(*spans: slice) -> Tensor:
                 return function(*(slice(span.start // scale, span.stop // scale) for span in spans))
 
-            yield from Tiling(self.size * scale, self.overlap * scale).bands(enlarged, height * scale, width * scale)
+            larger = Tiling(self.size * scale, self.overlap * scale)
+            yield from larger.bands(enlarged, height * scale, width * scale, 1, parallel, advance)
             return
-        carried = None
+        carried, places = None, list(product(self.spans(height), self.spans(width)))
+        tiles = (side_by_side if parallel else map)(lambda place: function(*place), places)
         for rows in self.spans(height):
             band = None
             for columns in self.spans(width):
-                tile = function(rows, columns)
+                tile = next(tiles)
+                advance(1 / len(places))
                 band = tile.new_zeros(*tile.shape[:-1], width) if band is None else band
-                band[..., columns] += tile * self._weights(columns, width).to(tile)
+                band[..., columns].addcmul_(tile, self._weights(columns, width).to(tile))
             assert band is not None
             band *= self._weights(rows, height).to(band)[:, None]
             if carried is not None:

@@ -14,7 +14,7 @@ from ssmlab.layers.time_scan import TimeScan
 from ssmlab.models.unet import Level, UNet, start_as_edge_filters
 from ssmlab.ops.resize import pixel_shuffle, upscale
 
-_TAIL_GAIN = 0.25  # the features are near 1 and a residual is far smaller, so the tail's steps must be too
+TAIL_GAIN = 0.25  # the features are near 1 and a residual is far smaller, so the tail's steps must be too
 _SMOOTH_TAIL_GAIN, _SMOOTH_HEAD_GAIN = 0.075, 6.0  # a blur leaves less to correct, and that lies in broad features
 
 
@@ -125,4 +125,4 @@ class CUMambaPlus(UNet):
         residual = pixel_shuffle(self.tail(x), self.patch)[..., :height, :width]
         if self.smoothing:
             return upscale(_blurred(image, self.smoothing), self.scale, _SMOOTH_TAIL_GAIN * residual)
-        return upscale(image, self.scale, _TAIL_GAIN * residual)
+        return upscale(image, self.scale, TAIL_GAIN * residual)

@@ -7,27 +7,31 @@ by channel, with its noise measured and brought to a level that it knows.
 from collections.abc import Callable
 from functools import cache, partial
 from itertools import product
+from threading import Lock
 
 import numpy as np
 import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from ssmlab.inference.noise.colours import find_tint, is_linear
+from ssmlab.inference.noise.colours import find_tint, finer_than_bytes, is_linear
 from ssmlab.inference.noise.limit import limited, local_ceiling, photo_ceiling, strength_of
 from ssmlab.inference.noise.linear import ChannelDenoiser, Network
 
 Reader = Callable[[slice, slice], Tensor]
 
 
-def adapt_to_noise(network: Network, read: Reader, height: int, width: int) -> Network:
+def adapt_to_noise(network: Network, read: Reader, height: int, width: int, quick: Network | None = None) -> Network:
     """Return a function that denoises the ``(1, C, h, w)`` tiles of one image.
 
     Args:
         network: Denoises ``(B, 3, h, w)`` in 0..1, and does not clamp its result.
         read: Gives the ``(C, h, w)`` pixels of some rows and columns, grey or RGB. Black is 0 and white is 1, nothing
             is clipped, and NaN marks a missing pixel.
+        quick: The network with an error of about 0.02/255. That is lost in 8-bit values, and in noise that has been
+            brought to a known level. A colour photo with finer values may be cleaner, so it does not get this one.
     """
+    quick = quick or network
 
     @cache
     def windows(side: int) -> Tensor:
@@ -37,12 +41,12 @@ def adapt_to_noise(network: Network, read: Reader, height: int, width: int) -> N
     sample = windows(64).cpu().numpy()
     tint = find_tint(sample)
     if tint is None and not is_linear(sample):
-        return _photo_denoiser(network, windows(64), (height, width))
+        return _photo_denoiser(network if finer_than_bytes(sample) else quick, windows(64), (height, width))
     whole = windows(max(height, width) if height * width <= 2**20 else 160)
     channels = whole.unbind(1)
     if tint is not None:
-        return partial(_as_grey, ChannelDenoiser(network, channels[tint.argmax()]), tint)
-    denoisers = [ChannelDenoiser(network, channel) for channel in channels]
+        return partial(_as_grey, ChannelDenoiser(quick, channels[tint.argmax()]), tint)
+    denoisers = [ChannelDenoiser(quick, channel) for channel in channels]
     return lambda tile: torch.cat([denoise(channel) for denoise, channel in zip(denoisers, tile.split(1, 1))], 1)
 
 
@@ -71,6 +75,8 @@ def _as_grey(denoise: Network, tint: np.ndarray, tile: Tensor) -> Tensor:
 
 
 def _photo_denoiser(network: Network, windows: Tensor, size: tuple[int, int]) -> Network:
+    once = Lock()
+
     @cache
     def sampled_ceiling() -> float:
         images = windows.nan_to_num(0)
@@ -83,7 +89,8 @@ def _photo_denoiser(network: Network, windows: Tensor, size: tuple[int, int]) ->
         ceiling = local_ceiling(change, strength)
         if not (strength > ceiling).any():
             return restored
-        ceiling = ceiling.clamp_min(photo_ceiling(tile, strength) if tile.shape[2:] == size else sampled_ceiling())
+        with once:
+            ceiling = ceiling.clamp_min(photo_ceiling(tile, strength) if tile.shape[2:] == size else sampled_ceiling())
         return tile - limited(change, strength / ceiling)
 
     return denoise

@@ -2,7 +2,7 @@
 
 import cv2
 import numpy as np
-from scipy.fft import dctn, idctn
+import scipy  # its parts are imported on first use
 
 
 def whitened(image: np.ndarray, sharpening: float) -> np.ndarray:
@@ -17,4 +17,4 @@ def unwhitened(image: np.ndarray, sharpening: float) -> np.ndarray:
     if not sharpening:
         return image
     rows, columns = (2 - 2 * np.cos(np.pi * np.arange(side) / side) for side in image.shape)
-    return idctn(dctn(image) / (1 + sharpening * (rows[:, None] + columns)))
+    return scipy.fft.idctn(scipy.fft.dctn(image) / (1 + sharpening * (rows[:, None] + columns)))

@@ -1,0 +1,44 @@
+"""Work on several tiles at once. That beats sharing each operation between threads, which leaves NumPy's on one."""
+
+from collections import deque
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import Future, ThreadPoolExecutor
+from threading import Thread
+from typing import TypeVar
+
+import torch
+
+Item, Result = TypeVar("Item"), TypeVar("Result")
+_MOST_WORKERS = 8  # each holds a tile's features
+
+
+def side_by_side(function: Callable[[Item], Result], items: Sequence[Item]) -> Iterator[Result]:
+    """As ``map``, but workers divide torch's threads among them and keep a few items ahead, with no gradients.
+
+    >>> list(side_by_side(abs, range(-3, 3)))
+    [3, 2, 1, 0, 1, 2]
+    """
+    threads, function = torch.get_num_threads(), torch.no_grad()(function)
+    workers = min(threads, _MOST_WORKERS, len(items) // 2)
+    if workers < 2:
+        yield from map(function, items)
+        return
+    pool = ThreadPoolExecutor(workers, initializer=_take_threads, initargs=(threads // workers, threads))
+    pending = deque[Future[Result]]()
+    try:
+        for item in items:
+            pending.append(pool.submit(function, item))
+            if len(pending) > 2 * workers:
+                yield pending.popleft().result()
+        while pending:
+            yield pending.popleft().result()
+    finally:
+        pool.shutdown(cancel_futures=True)
+
+
+def _take_threads(own: int, default: int) -> None:
+    """torch's count belongs to the calling thread, but also becomes the default of new ones, so one sets that back."""
+    torch.get_num_threads()  # a thread takes the default on its first use of torch
+    torch.set_num_threads(own)
+    (other := Thread(target=torch.set_num_threads, args=(default,))).start()
+    other.join()
