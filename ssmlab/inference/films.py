@@ -1,6 +1,5 @@
 """Restore files that are the frames of one film or burst, and give each its own result."""
 
-import hashlib
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import cached_property
@@ -32,15 +31,6 @@ class Film:
         self._results: Iterator[tuple[int, Photo]] = iter(())
         self._reached = float("inf")
         self._error: UserError | None = None
-
-    @cached_property
-    def digest(self) -> str:
-        """A hash of all the files, as each result depends on the others too."""
-        total = hashlib.sha256()
-        for path in self.files:
-            with path.open("rb") as file:
-                total.update(hashlib.file_digest(file, "sha256").digest())
-        return total.hexdigest()
 
     def result(self, path: Path) -> Restored:
         """Return one file's result. Asking in the order of the film restores each frame only once."""

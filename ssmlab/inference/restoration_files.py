@@ -3,6 +3,7 @@
 from collections import Counter
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import replace
+from functools import cache
 from os import PathLike
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -17,7 +18,7 @@ from ssmlab.io.images import open_stack, read_headers, suffix_for, write_photo, 
 from ssmlab.io.photo import Header, Photo, Stack
 from ssmlab.io.ranges import ValueRange, given_range
 from ssmlab.io.result_types import given_type
-from ssmlab.io.results import Job, Results, sources_of
+from ssmlab.io.results import Job, Results, earlier_results, sources_of
 from ssmlab.io.tags import stripped, thermal_note
 from ssmlab.store.classes import Classes
 
@@ -120,11 +121,12 @@ def restore_files(
             tell(Outcome(image, error=error))
     results.check_all((target, [image]) for target, image in images.items())
     films = {frame: film for film in (find_films(images.values(), restored) if series else ()) for frame in film.files}
+    digest_of = cache(lambda film: results.digest(film.files))  # each frame's result depends on the others too
     places = {image: place for place, image in enumerate(films)}
     for target in results.in_turn(sorted(images, key=lambda target: places.get(images[target], -1))):
         image = images[target]
         try:
-            own = [*settings, films[image].digest] if image in films else settings
+            own = [*settings, digest_of(films[image])] if image in films else settings
             with memory_errors(image, MEMORY_REMEDY), results.job(target, [image], own) as job:
                 if job.finished:
                     progress(1 / len(images))
@@ -153,14 +155,10 @@ def _find_inputs(inputs: list[Path], output: Path) -> tuple[dict[Path, Path], li
             else:
                 found.append((given, Path(given.name)))
             continue
-        images = {image: real_path(image) for image in find_images(given)}
-        present, nested = set(images.values()), real_path(given) in real_output.parents
-        for image, real in images.items():
-            sources, inside = sources_of(image), real.is_relative_to(real_output)
-            if (inside and (nested or sources)) or present.intersection(sources) - {real}:
-                skipped.append(Outcome(image, skipped="earlier results"))
-            else:
-                found.append((image, image.relative_to(given)))
+        images = find_images(given)
+        earlier = earlier_results(images, given, output)
+        found += ((image, image.relative_to(given)) for image in images if image not in earlier)
+        skipped += (Outcome(image, skipped="earlier results") for image in images if image in earlier)
         skipped += (Outcome(path, skipped="not images") for path in walk_files(given) if not is_image(path))
     if not found:
         raise UserError(f"There is nothing to restore but the results in {output}. Give another folder as `output`.")

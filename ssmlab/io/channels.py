@@ -9,6 +9,8 @@ import numpy as np
 import tifffile
 
 from ssmlab.errors import UserError
+from ssmlab.io.formats.base import Grid
+from ssmlab.io.images import read_grids
 from ssmlab.io.photo import Header
 
 Axes = dict[str, np.ndarray]
@@ -53,16 +55,12 @@ class Channels:
 
 def read_axes(path: Path, headers: Sequence[Header]) -> Axes:
     """Return each plane's place along T, Z, C and Q, as far as the file has those. Q is an axis with no name."""
-    if not (headers[1:] and headers[0].metadata.tiff):
-        return {"T": np.arange(len(headers))} if headers[1:] else {}
-    with tifffile.TiffFile(path, _multifile=False) as tiff:
-        series = tiff.series[0]
-        lengths = [1 if axis in "YXS" else length for axis, length in zip(series.axes, series.shape)]
-    if np.prod(lengths) != len(headers):  # pages that were appended one by one, or several images
-        return {"Q": np.arange(len(headers))}
-    letters = ("Q" if axis == "I" else "C" if axis == "E" else axis for axis in series.axes)
-    axes = sorted(zip(lengths, letters, np.indices(lengths)), key=lambda axis: axis[0])  # the longest of a name counts
-    return {letter: places.ravel() for length, letter, places in axes if length > 1}
+    numbers = np.arange(len(headers))
+    whole = (grid for grid in read_grids(path) if np.array_equal(np.sort(grid.planes, None), numbers))
+    letters, planes = next(whole, Grid("Q", numbers))  # unless the file holds several images, or part of one
+    places = np.unravel_index(np.argsort(planes, None), planes.shape)
+    axes = sorted(zip(planes.shape, letters, places), key=lambda axis: axis[0])  # the longest of a name counts
+    return {letter: along for length, letter, along in axes if length > 1}
 
 
 def _names(path: Path) -> list[str]:

@@ -18,7 +18,7 @@ from PIL import AvifImagePlugin, BmpImagePlugin, GifImagePlugin, WebPImagePlugin
 
 from ssmlab.errors import UserError
 from ssmlab.io.files import UNREAD_SUFFIXES, atomic_file, image_suffix
-from ssmlab.io.formats.base import Reader, UnsupportedError
+from ssmlab.io.formats.base import Grid, Reader, UnsupportedError
 from ssmlab.io.formats.netpbm import open_netpbm, write_netpbm
 from ssmlab.io.formats.photos import AvifReader, HeicReader, PillowReader, open_jpeg, write_jpeg
 from ssmlab.io.formats.png import PngReader, write_png
@@ -27,6 +27,7 @@ from ssmlab.io.formats.tiff_writer import write_tiff
 from ssmlab.io.metadata import TRANSPOSING, turned_upright
 from ssmlab.io.photo import Header, Metadata, Photo, Stack, as_type
 from ssmlab.io.ranges import REACH, Extent, ValueRange, measure, merge, type_range
+from ssmlab.io.series import series_along
 from ssmlab.io.tags import without_previews
 
 if TYPE_CHECKING:
@@ -130,10 +131,16 @@ def read_planes(source: Path | bytes, name: object = None, planes: Sequence[int]
             yield decode(reader, plane)
 
 
+def read_grids(path: Path) -> list[Grid]:
+    """Return the arrangement of a file's planes along their axes."""
+    with open_image(path) as reader:
+        return reader.grids()
+
+
 def read_series(path: Path, sure: bool = True) -> list[list[int]]:
     """The numbers of a file's planes that follow one another in time, or else in depth. Channels never do."""
-    with open_image(path) as reader:
-        return reader.series(sure)
+    runs = (planes.flat[run] for axes, planes in read_grids(path) for run in series_along(axes, planes.shape, sure))
+    return [run[run >= 0].tolist() for run in runs if run.max() >= 0]
 
 
 def open_stack(path: Path) -> Stack:

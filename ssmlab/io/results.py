@@ -157,6 +157,10 @@ class Results:
         except OSError as error:
             raise write_error(main, error) from error
 
+    def digest(self, files: Iterable[Path]) -> str:
+        """Hash the contents of many files, for the settings of jobs that each depend on them all."""
+        return digest([self._hash(file) for file in files])
+
     def _commit(self, main: Path, sources: Sequence[Path], entry: _Entry) -> None:
         """Record the files, delete those of the job's last run that it has not written again, and move them in."""
         paths = sorted((main.with_name(name) for name in entry.files), key=main.__eq__)
@@ -215,6 +219,18 @@ class Results:
             with suppress(OSError), path.open("rb") as file:
                 self._hashes[status] = hashlib.file_digest(file, "sha256").hexdigest()[:32]
         return self._hashes.get(status)
+
+
+def earlier_results(files: Iterable[Path], folder: Path, output: Path | None = None) -> set[Path]:
+    """Return those of a folder's files that ssmlab made from others of them, or that belong to the results' folder."""
+    reals, real_output = {file: real_path(file) for file in files}, output and real_path(output)
+    present, nested = set(reals.values()), real_output is not None and real_path(folder) in real_output.parents
+
+    def is_result(file: Path) -> bool:
+        sources, inside = sources_of(file), real_output is not None and reals[file].is_relative_to(real_output)
+        return bool((inside and (nested or sources)) or present.intersection(sources) - {reals[file]})
+
+    return set(filter(is_result, reals))
 
 
 def sources_of(path: Path) -> list[Path]:

@@ -1,7 +1,7 @@
 """What the readers have in common."""
 
 from abc import ABC, abstractmethod
-from typing import BinaryIO
+from typing import BinaryIO, NamedTuple
 
 import imagecodecs
 import numpy as np
@@ -11,6 +11,13 @@ from ssmlab.io.photo import Header, as_type
 
 class UnsupportedError(Exception):
     """An undamaged file of a kind that is not supported. Its message follows the file's name."""
+
+
+class Grid(NamedTuple):
+    """The planes of one image. Its axes are T for time, Z for depth, C for channels, Q for one with no name ..."""
+
+    axes: str
+    planes: np.ndarray  # their numbers in the file, or -1 for one that another file holds
 
 
 class Reader(ABC):
@@ -33,9 +40,9 @@ class Reader(ABC):
     def samples(self, plane: int) -> np.ndarray:
         """Decode a plane as ``(H, W, bands)``, with any alpha as the last band."""
 
-    def series(self, sure: bool) -> list[list[int]]:
-        """The numbers of the planes that follow one another in time or depth. Some planes may be in no series."""
-        return [list(range(self.count))]
+    def grids(self) -> list[Grid]:
+        """Return how the planes are arranged. A file may hold several images, and planes that belong to none."""
+        return [Grid("T", np.arange(self.count))]
 
 
 def inks_to_rgb(inks: np.ndarray, profile: bytes | None) -> np.ndarray:

@@ -1,6 +1,6 @@
 """Read TIFF with tifffile, page by page in the file's order.
 
-A stack's axes are in its description, which is passed on as it is. Only ``series`` interprets them.
+A stack's axes are in its description, which is passed on as it is. Only ``grids`` interprets them.
 """
 
 import math
@@ -19,10 +19,9 @@ import tifffile
 from PIL import ExifTags, Image
 from tifffile import COMPRESSION, EXTRASAMPLE, PHOTOMETRIC, TiffPage
 
-from ssmlab.io.formats.base import Reader, UnsupportedError, inks_to_rgb, opaque, straight
+from ssmlab.io.formats.base import Grid, Reader, UnsupportedError, inks_to_rgb, opaque, straight
 from ssmlab.io.metadata import GEO_TAGS, described_pixel_size
 from ssmlab.io.photo import INCH, Header, Metadata, Tag, TiffStorage
-from ssmlab.io.series import series_along
 
 DESCRIPTION, MAX_SAMPLE_VALUE, XMP, NODATA = 270, 281, 700, 42113
 EXIF_TEXT = (271, 272, 305, 306, 315, 33432)  # make, model, software, time, artist and copyright
@@ -112,23 +111,21 @@ class TiffReader(Reader):
         if labels and (colormap := self._page(0).colormap) is not None:
             self.palette = _eight_bits(colormap).T.ravel().tolist()
 
-    def series(self, sure: bool) -> list[list[int]]:
+    def grids(self) -> list[Grid]:
         if self.count == 1:
-            return [[0]]
+            return super().grids()
         numbers = {place: number for number, place in enumerate(self.index.planes)}
-        found, unnamed = list[list[int]](), list[int]()
+        found, unnamed = list[Grid](), list[int]()
         for image in self.tiff.series:
             offsets = [page and page.offset for page in image.pages]  # None for a plane that another file holds
             depths = range(image.size // image.keyframe.size // len(offsets) * image.keyframe.imagedepth)
-            planes = [numbers.get((offset or 0, depth)) for offset in offsets for depth in depths]
+            planes = [numbers.get((offset or 0, depth), -1) for offset in offsets for depth in depths]
             lengths = [1 if axis in "YXS" else length for axis, length in zip(image.axes, image.shape)]
             if len(planes) == 1 and image.kind != "ome":  # frames that were appended one by one
-                unnamed += [plane for plane in planes if plane is not None]
+                unnamed += [plane for plane in planes if plane >= 0]
             elif math.prod(lengths) == len(planes):
-                runs = series_along(image.axes, lengths, sure)
-                found += ([plane for place in run if (plane := planes[place]) is not None] for run in runs)
-        found += ([unnamed[place] for place in run] for run in series_along("Q", [len(unnamed)], sure))
-        return [run for run in found if run]
+                found.append(Grid(image.axes.replace("I", "Q").replace("E", "C"), np.reshape(planes, lengths)))
+        return [*found, Grid("Q", np.array(unnamed))] if unnamed else found
 
     def _page(self, plane: int) -> TiffPage:
         offset = self.index.planes[plane][0]
