@@ -18,8 +18,8 @@ name: ${hydra:runtime.choices.model} # the run's row in a report
 mode: train # train: train, then test the best checkpoint. test: only test `checkpoint`. estimate: only time it.
 seed: 0
 checkpoint: null # a run folder or model.safetensors: the model to test, or the weights to fine-tune
-result_images: null # with mode=test, in place of a checkpoint: a folder of another method's results
-save_results: false # also write each test image's whole input, result and target into RUN/results
+result_images: null # with mode=test, in place of a checkpoint: a folder of another method's images or fields
+save_results: false # also write each test image's whole inputs and results into RUN/results
 run_dir: null # by default <runs_dir>/<model>-<data>-<hash>
 runs_dir: runs
 scan: auto # or force cpu, triton, mamba_ssm, chunked or reference

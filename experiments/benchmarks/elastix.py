@@ -1,10 +1,12 @@
-"""A registration model beside elastix on RoadScene's held-out scenes, under two kinds of synthetic deformation.
+"""elastix on the test pairs of a registration data set, tuned on its validation pairs.
 
-    python -m experiments.benchmarks.elastix MODEL ROADSCENE -o RUN
+    python -m experiments.benchmarks.elastix data=komatsuna -o FIELDS
+    python -m ssmlab.run mode=test data=komatsuna result_images=FIELDS name=elastix
 
-elastix's scores under our own fields go into the run folder, for ``ssmlab report``. The table that is printed is for
-SimpleITK's B-splines. Needs itk-elastix and SimpleITK.
-Both methods get the same grey images at full size and the same threads.
+The first command writes a field for each pair, and the second makes them a row of ``ssmlab report``. Give both the same
+``data`` settings. With ``--bsplines MODEL``, aligned pairs are also deformed by SimpleITK's B-splines, and a table of
+elastix beside that model is printed. Both get the same grey images at full size and the same threads.
+Needs itk-elastix and SimpleITK.
 """
 
 import argparse
@@ -12,34 +14,41 @@ import statistics
 import time
 from collections.abc import Callable, Iterator
 from pathlib import Path
+from typing import Any
 
+import hydra
 import itk
 import numpy as np
 import SimpleITK as sitk
 import torch
+from omegaconf import OmegaConf
 from torch import Tensor
 
-from experiments.benchmarks.peers import Scorer, is_done, validate, write_run
+from experiments.benchmarks.peers import Scorer, validate
+from ssmlab.data import RegistrationData
 from ssmlab.data.loading import Item
-from ssmlab.data.registration.image_pairs import RoadScene
+from ssmlab.data.registration.image_pairs import AlignedPairs
 from ssmlab.data.sampling import seeded
 from ssmlab.inference.register import Registrar
-from ssmlab.io.pair_inputs import PairInputs
+from ssmlab.io.fields import write_field
 from ssmlab.metrics.registration import end_point_error, folded_share
+from ssmlab.runtime.config import build
 from ssmlab.runtime.environment import describe_device
+from ssmlab.runtime.launch import CONFIG_DIR
 from ssmlab.store.model import read_model
-from ssmlab.store.run_folder import RunFolder
+from ssmlab.store.run_folder import result_name
 from ssmlab.tasks.evaluation import as_floats
-from ssmlab.tasks.registration import PROTOCOL, Registration, score_field
+from ssmlab.tasks.registration import score_field
 
 Case = tuple[Tensor, Tensor, Tensor]  # moving, fixed and the true field
 Method = Callable[[Tensor, Tensor], Tensor]
-_KEYS = ("grid_spacing", "pyramid_levels")
-_SETTINGS = ((128, 4), (128, 2), (256, 2), (512, 2), (256, 1))
+_FOR_LARGE = ((128, 4), (128, 2), (256, 2), (512, 2), (256, 1))  # the grid's spacing, and the pyramid's levels
+_FOR_SMALL = ((32, 2), (16, 2), (16, 3), (8, 3))
+_SMALL_SIDE = 256
 _BSPLINE_MESH, _BSPLINE_DEVIATION = (4, 3), 20.0
 
 
-def bspline_cases(data: RoadScene) -> Iterator[Case]:
+def bspline_cases(data: AlignedPairs) -> Iterator[Case]:
     """Another generator, which training never saw: SimpleITK's B-splines, its resampling and its black borders."""
     for pair in data.splits["test"]:
         aligned, fixed = data.whole_images(pair)
@@ -92,37 +101,33 @@ def measure(method: Method, cases: list[Case]) -> tuple[float, float, float, flo
 
 def _scorer(method: Method) -> Scorer:
     def score(item: Item) -> dict[str, float]:
-        field = method(item["moving"], item["fixed"])
-        return as_floats(score_field(item, field)) | as_floats(score_field(item, torch.zeros_like(field)), "input_")
+        scores = as_floats(score_field(item, method(item["moving"], item["fixed"])))
+        return {"error": scores["epe"] if "epe" in scores else scores["mse"]}
 
     return score
 
 
-def _best_elastix(data: RoadScene, folder: RunFolder) -> Method:
-    """Tune it on validation and score it on the test set, unless the folder has that already."""
-    if not is_done(folder):
-        tried = validate(lambda setting: _scorer(elastix(*setting)), _SETTINGS, data, "epe")
-        best = min(tried, key=tried.__getitem__)
-        errors = ", ".join(f"{setting}: {error:.2f} px" for setting, error in tried.items())
-        note = f"grid spacing and levels {best}, the best on validation ({errors})"
-        fields = {"name": "elastix", "task": Registration.kind, "data": "roadscene", "protocol": PROTOCOL}
-        write_run(folder, _scorer(elastix(*best)), data, note, fields | {"identity": dict(zip(_KEYS, best))})
-    return elastix(*(folder.read_record().identity[key] for key in _KEYS))
+def tuned_elastix(data: RegistrationData[Any]) -> Method:
+    """Choose by the end-point error, or else by the MSE against the aligned image. Validation has no labels."""
+    small = max(data.scored_item("val", 0)["fixed"].shape) < _SMALL_SIDE
+    tried = validate(lambda setting: _scorer(elastix(*setting)), _FOR_SMALL if small else _FOR_LARGE, data, "error")
+    for (spacing, levels), error in sorted(tried.items(), key=lambda entry: entry[1]):
+        print(f"Grid spacing {spacing}, {levels} levels: a validation error of {error:.5f}", flush=True)
+    return elastix(*min(tried, key=tried.__getitem__))
 
 
-def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("model")
-    parser.add_argument("roadscene")
-    parser.add_argument("-o", "--output", metavar="RUN", type=Path, required=True)
-    options = parser.parse_args()
-    stored = read_model(options.model)
-    registrar = Registrar(stored.build(), PairInputs(**stored.card.inputs.model_dump()))
-    data = RoadScene(root=options.roadscene, moving_dir="crop_LR_visible", fixed_dir="cropinfrared")
-    data.discover(seen=stored.card.seen)
+def write_fields(method: Method, data: RegistrationData[Any], folder: Path) -> None:
+    """Write each test pair's field under the pair's name."""
+    for index in range(data.count("test")):
+        item = data.scored_item("test", index)
+        field = method(item["moving"][None], item["fixed"][None])
+        write_field(folder / f"{result_name(item['name'])}.flo", field[0].permute(1, 2, 0).numpy())
+
+
+def print_bspline_table(peer: Method, registrar: Registrar, data: AlignedPairs) -> None:
     methods: dict[str, Method] = {
         "unregistered": lambda moving, fixed: torch.zeros(1, 2, *fixed.shape[2:]),
-        "elastix": _best_elastix(data, RunFolder(options.output)),
+        "elastix": peer,
         "the network alone": lambda moving, fixed: registrar(moving, fixed, refine=False),
         "the network, refined": registrar,
     }
@@ -132,6 +137,25 @@ def main() -> None:
     for name, method in methods.items():
         mean, median, folded, seconds = measure(method, cases)
         print(f"| {name} | {mean:.2f} | {median:.2f} | {100 * folded:.3f} | {seconds:.2f} |", flush=True)
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser.add_argument("settings", nargs="+", help="data=NAME, and any data.KEY=VALUE")
+    parser.add_argument("-o", "--output", metavar="FIELDS", type=Path, required=True)
+    parser.add_argument("--bsplines", metavar="MODEL")
+    options = parser.parse_args()
+    with hydra.initialize_config_dir(CONFIG_DIR, version_base="1.3"):
+        node: Any = OmegaConf.to_container(hydra.compose("config", options.settings).data, resolve=True)
+    data = build({"data": node}, "data", seed=0)
+    if not (isinstance(data, RegistrationData) and data.scoring().get("aligned")):
+        parser.error("tuning needs a registration data set with aligned images")
+    if options.bsplines and not isinstance(data, AlignedPairs):
+        parser.error("--bsplines needs data=roadscene or data=aligned_pairs")
+    data.discover(seen=read_model(options.bsplines).card.seen if options.bsplines else ())
+    write_fields(peer := tuned_elastix(data), data, options.output)
+    if options.bsplines and isinstance(data, AlignedPairs):
+        print_bspline_table(peer, Registrar.load(options.bsplines), data)
 
 
 if __name__ == "__main__":

@@ -51,13 +51,13 @@ def hd95(warped: Tensor, fixed: Tensor) -> Tensor:
 
     scores = []
     for pair in zip(warped[:, 0].cpu().numpy(), fixed[:, 0].cpu().numpy()):
-        found, true = map(_outlines, pair)
+        found, true = map(outlines, pair)
         each = [distance(np.argwhere(found == x), np.argwhere(true == x)) for x in np.unique(true[true != 0])]
         scores.append(sum(each) / max(1, len(each)))
     return torch.tensor(scores, device=fixed.device)
 
 
-def _outlines(labels: np.ndarray) -> np.ndarray:
+def outlines(labels: np.ndarray) -> np.ndarray:
     """Set to 0 each pixel whose four neighbours have its label."""
     around = np.pad(labels, 1)
     neighbours = np.stack([around[:-2, 1:-1], around[2:, 1:-1], around[1:-1, :-2], around[1:-1, 2:]])

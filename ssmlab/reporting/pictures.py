@@ -4,12 +4,15 @@ from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
+import torch
 
-from ssmlab.io.images import read_headers, read_photo, survey, to_float
+from ssmlab.io.fields import read_field
+from ssmlab.io.images import read_headers, read_photo, survey, to_float, to_tensor
 from ssmlab.io.photo import as_type
 from ssmlab.io.ranges import choose_range, partner_range
 from ssmlab.reporting.results import Comparison, Row, Run
-from ssmlab.store.run_folder import Sample
+from ssmlab.store.run_folder import Sample, result_name
+from ssmlab.viz.registration import pair_panels
 
 
 class Panel(NamedTuple):
@@ -39,14 +42,35 @@ def panels_of(comparison: Comparison, name: str) -> list[Panel]:
     """Return the input, each row's result, and last the target if there is one."""
     if savers := _savers(comparison, name):
         return _whole(savers, name)
-    found = [(row, sample) for row in comparison.rows for sample in row.record.samples if sample.name == name]
-    before, after = before_and_after(comparison.rows[0].record.task)
-    panels = [_sample(found[0][0].runs[0], found[0][1], before)]
-    panels += [_sample(row.runs[0], sample, after, row.label) for row, sample in found if after < len(sample.captions)]
-    reference = 1 if after == 4 else len(found[0][1].captions) - 1  # the fixed image, or the target
-    if reference not in (before, after):
-        panels.append(_sample(found[0][0].runs[0], found[0][1], reference))
+    found = _samples(comparison, name)
+    panels = [_sample(found[0][0].runs[0], found[0][1], 0)]
+    panels += [_sample(row.runs[0], sample, 1, row.label) for row, sample in found if len(sample.captions) > 1]
+    if len(found[0][1].captions) > 2:
+        panels.append(_sample(found[0][0].runs[0], found[0][1], len(found[0][1].captions) - 1))
     return panels
+
+
+def pair_pictures(comparison: Comparison, name: str) -> list[tuple[str, Run, dict[str, np.ndarray]]]:
+    """Return each row's label, its run, and that run's ``pair_panels`` of one pair."""
+    if name in pictured_by_all(comparison):
+        return [
+            (row.label, run := row.runs[0], {c: _sample(run, sample, n).pixels for n, c in enumerate(sample.captions)})
+            for row, sample in _samples(comparison, name)
+        ]
+    found = []
+    for row, run in _savers(comparison, name):
+        moving, fixed, field = (
+            run.folder.results / role / f"{result_name(name)}.{suffix}"
+            for role, suffix in (("moving", "png"), ("fixed", "png"), ("field", "flo"))
+        )
+        images = (to_tensor(read_photo(path).pixels)[None] for path in (moving, fixed))
+        panels = pair_panels(next(images), next(images), torch.from_numpy(read_field(field)).permute(2, 0, 1)[None])
+        found.append((row.label, run, panels))
+    return found
+
+
+def _samples(comparison: Comparison, name: str) -> list[tuple[Row, Sample]]:
+    return [(row, sample) for row in comparison.rows for sample in row.record.samples if sample.name == name]
 
 
 def _sample(run: Run, sample: Sample, number: int, label: str | None = None) -> Panel:
@@ -58,9 +82,9 @@ def _sample(run: Run, sample: Sample, number: int, label: str | None = None) -> 
 
 def _savers(comparison: Comparison, name: str) -> list[tuple[Row, Run]]:
     """Return each row's first run that saved this image, or nothing if a row with pictures has none."""
-    savers = []
+    savers, role = [], "warped" if comparison.rows[0].record.task == "registration" else "restored"
     for row in comparison.rows if comparison.split == "test" else ():
-        if run := next((run for run in row.runs if run.folder.saved("restored", name)), None):
+        if run := next((run for run in row.runs if run.folder.saved(role, name)), None):
             savers.append((row, run))
         elif row.record.samples:
             return []

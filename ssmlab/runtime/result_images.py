@@ -1,39 +1,48 @@
-"""Whole result images: ``save_results=true`` writes a test's, and ``result_images=DIR`` scores another method's."""
+"""Whole results: ``save_results=true`` writes a test's, and a test with no network scores another method's."""
 
 import re
 from collections import Counter
+from collections.abc import Callable
 from functools import partial
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 from torch import Tensor
 
-from ssmlab.data import RestorationData
+from ssmlab.data import DataModule, RegistrationData, RestorationData
 from ssmlab.data.loading import Item
 from ssmlab.errors import UserError
-from ssmlab.io.files import abbreviate, content_hash, digest
-from ssmlab.io.images import Photo, read_header, suffix_for, survey, to_pixels, write_planes
-from ssmlab.io.pairing import named_images, pair_up
+from ssmlab.inference.registration.method import Method
+from ssmlab.io.fields import READ_SUFFIXES, write_field
+from ssmlab.io.files import abbreviate, content_hash, digest, walk_files
+from ssmlab.io.images import Photo, read_header, suffix_for, survey, to_pixels, write_photo, write_planes
+from ssmlab.io.pairing import name_in, named_images, pair_up
 from ssmlab.io.ranges import ValueRange, partner_range, type_range
 from ssmlab.models.arguments import dotted_name
+from ssmlab.ops.warp import warp
 from ssmlab.runtime.config import Node, build
 from ssmlab.runtime.identity import identity_of
-from ssmlab.runtime.plan import Command, Plan
+from ssmlab.runtime.plan import Command, Plan, require_data
 from ssmlab.runtime.ranks import on_first_rank
 from ssmlab.runtime.screen import say
+from ssmlab.store.built_in import BuiltIn, find_model
 from ssmlab.store.card import Inputs, ModelCard
 from ssmlab.store.model import read_model
 from ssmlab.store.run_folder import RunFolder, result_name
-from ssmlab.tasks import Restoration
-from ssmlab.tasks.stored_results import StoredResults
+from ssmlab.tasks import Registration, Restoration, Task
+from ssmlab.tasks.stored_results import OutsideRegistration, StoredResults, registered_by, stored_registration
 
 
 def check_saving(plan: Plan) -> None:
     """Refuse ``save_results`` where nothing could be saved, before any training."""
     if not plan.config["save_results"]:
         return
-    if not (isinstance(plan.task, Restoration) and isinstance(plan.data, RestorationData)):
-        raise UserError("save_results=true is for restoration. Here, test.pictures=N stores N results whole.")
+    restores = isinstance(plan.task, Restoration) and isinstance(plan.data, RestorationData)
+    if not (restores or isinstance(plan.task, Registration)):
+        raise UserError(
+            "save_results=true is for restoration and registration. Here, test.pictures=N stores N results whole."
+        )
     names = Counter(result_name(entry.name).casefold() for entry in plan.data.splits["test"])
     if shared := [name for name, count in names.items() if count > 1]:
         raise UserError(f"Two test images would both be saved as {shared[0]}. Rename one of them.")
@@ -43,18 +52,31 @@ def save_while_testing(plan: Plan, folder: RunFolder) -> None:
     """Have the task write each of the test's results, if the config asks for that."""
     if plan.config["save_results"] and isinstance(plan.task, Restoration) and isinstance(plan.data, RestorationData):
         plan.task.on_test_result = partial(_save, plan.data, folder)
+    elif plan.config["save_results"] and isinstance(plan.task, Registration):
+        plan.task.on_test_result = partial(_save_pair, folder)
 
 
 def save_if_missing(plan: Plan, folder: RunFolder) -> None:
     """Add the result images to a run that was finished without them. Its scores and its record stay as they are."""
     if not plan.config["save_results"]:
         return
-    if on_first_rank(lambda: folder.count_saved() < folder.read_record().count):
+    role = "warped" if isinstance(plan.task, Registration) else "restored"
+    if on_first_rank(lambda: folder.count_saved(role) < folder.read_record().count):
         if folder.model.exists():  # a training's; a test has loaded its checkpoint already
             read_model(folder.model).load_into(plan.task.network)
         save_while_testing(plan, folder)
         plan.settings.trainer().test(plan.task, datamodule=plan.data, verbose=False)
-    say(f"{'Results:':10}{folder.results / 'restored'}, whole, with the inputs and targets beside them")
+    beside = "pairs and fields" if role == "warped" else "inputs and targets"
+    say(f"{'Results:':10}{folder.results / role}, whole, with the {beside} beside them")
+
+
+def _save_pair(folder: RunFolder, item: Item, field: Tensor) -> None:
+    """Write the field, the pair as it is scored, and last the warped image, with 16 bits."""
+    name = result_name(item["name"][0])
+    write_field(folder.results / "field" / f"{name}.flo", field[0].float().permute(1, 2, 0).cpu().numpy())
+    images = {"moving": item["moving"], "fixed": item["fixed"], "warped": warp(item["moving"], field)}
+    for role, image in images.items():
+        write_photo(folder.results / role / f"{name}.png", Photo(to_pixels(image[0], np.uint16)))
 
 
 def _save(data: RestorationData, folder: RunFolder, item: Item, restored: Tensor) -> None:
@@ -70,17 +92,21 @@ def _save(data: RestorationData, folder: RunFolder, item: Item, restored: Tensor
 
 
 def plan_stored_results(config: Node, command: Command) -> Plan:
-    """Plan a test whose results are the images in the folder ``result_images``."""
+    """Plan a test whose results are the images or the fields in the folder ``result_images``."""
     if config["mode"] != "test" or config["checkpoint"] is not None or config["test"]["self_ensemble"]:
         raise UserError(
             "result_images=DIR scores finished images. Give mode=test, and no checkpoint or test.self_ensemble."
         )
     folder, data = Path(config["result_images"]).expanduser(), build(config, "data", seed=config["seed"])
-    if not isinstance(data, RestorationData):
-        raise UserError(f"result_images=DIR is for restoration, and data={command.data} is for {data.tasks[0]}.")
+    if not isinstance(data, RestorationData | RegistrationData):
+        raise UserError(f"result_images=DIR cannot be scored on data={command.data}, which is for {data.tasks[0]}.")
     name = config["name"] if config["name"] != command.model else folder.resolve().name
-    folder = RunFolder(folder).results / "restored" if RunFolder(folder).has_record() else folder
-    images = [(_spelling(stem), path) for stem, path in named_images(folder)]
+    pairs = isinstance(data, RegistrationData)
+    if RunFolder(folder).has_record():
+        folder = RunFolder(folder).results / ("field" if pairs else "restored")
+    fields = [path for path in walk_files(folder) if path.suffix.lower() in READ_SUFFIXES] if pairs else []
+    results = [(name_in(folder, path), path) for path in fields] or named_images(folder)
+    images = [(_spelling(stem), path) for stem, path in results]
     try:
         (discover := partial(data.discover, training=False))()
         files = _paired(data, images, folder)
@@ -90,11 +116,48 @@ def plan_stored_results(config: Node, command: Command) -> Plan:
             files = _paired(data, images, folder)
         except UserError:
             raise error from None
-    chosen = {key: config["task"][key] for key in ("scores", "protocol") if config["task"].get(key)}
-    node = {"_target_": dotted_name(StoredResults), **chosen}
-    task = build({"task": node}, "task", files=_with_ranges(data, files), testing=build(config, "test"))
-    task.use_data(data.model_inputs(), data.scoring())
     contents = digest({image: content_hash(path) for image, path in files.items()})
+    if isinstance(data, RestorationData):
+        return _plan(config, command, data, discover, name, contents, StoredResults, files=_with_ranges(data, files))
+    if not fields and (config["save_results"] or not data.scoring().get("aligned")):
+        raise UserError(
+            f"{folder} holds no fields. Warped images can only be scored against aligned ones, and not saved again. "
+            "Give a .flo or .npy field for each pair."
+        )
+    note = "scored from its fields" if fields else "scored from its warped images, which give no Dice"
+    method = partial(stored_registration, files)
+    return _plan(config, command, data, discover, name, contents, OutsideRegistration, method=method, note=note)
+
+
+def is_built_in_registration(checkpoint: str | None) -> bool:
+    return isinstance(found := checkpoint and find_model(checkpoint), BuiltIn) and found.task == Registration.kind
+
+
+def plan_built_in_registration(config: Node, command: Command) -> Plan:
+    """Plan a test of a built-in method, as ``ssmlab register`` runs it."""
+    require_data(Registration, config, command, f"{config['checkpoint']} is for")
+    method, data = Method(config["checkpoint"]), build(config, "data", seed=config["seed"])
+    (discover := partial(data.discover, training=False))()
+    name = config["name"] if config["name"] != command.model else config["checkpoint"]
+    contents, register = digest(method.settings()), partial(registered_by, method)
+    return _plan(config, command, data, discover, name, contents, OutsideRegistration, method=register)
+
+
+def _plan(
+    config: Node,
+    command: Command,
+    data: DataModule[Any],
+    discover: Callable[[], None],
+    name: str,
+    contents: str,
+    kind: type[Task],
+    **arguments: Any,
+) -> Plan:
+    """Plan a test with no network. ``contents`` is a hash of the results, and ``arguments`` go to the task's class."""
+    chosen = {key: config["task"][key] for key in ("scores", "protocol") if config["task"].get(key)}
+    node = {"_target_": dotted_name(kind), **chosen}
+    task = build({"task": node}, "task", testing=build(config, "test"), **arguments)
+    task.use_data(data.model_inputs(), data.scoring())
     limit = {key: x for key, x in config["trainer"].items() if key == "limit_test_batches"}
     sections = {"mode": "test", "data": config["data"], "test": config["test"], "task": chosen, "trainer": limit}
     identity, code = identity_of(sections, test=data.fingerprint("test"), results=contents, name=name)
@@ -109,10 +172,10 @@ def _spelling(name: str) -> str:
     return re.sub(r"[/\\\-_ ]+", "_", result_name(name))
 
 
-def _paired(data: RestorationData, images: list[tuple[str, Path]], folder: Path) -> dict[str, Path]:
+def _paired(data: DataModule[Any], images: list[tuple[str, Path]], folder: Path) -> dict[str, Path]:
     """Find each test image's result by its name. Other images in the folder are passed over."""
     entries = data.scored("test")
-    if any(entry.clean is None for entry in entries):
+    if isinstance(data, RestorationData) and any(entry.clean is None for entry in entries):
         raise UserError("This test set has no targets, so result_images=DIR cannot be scored on it.")
     wanted: list[tuple[str, Any]] = [(_spelling(entry.name), entry.name) for entry in entries]
     try:

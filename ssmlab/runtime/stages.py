@@ -9,7 +9,7 @@ from torch import nn
 from ssmlab.runtime.config import Node, target_of
 from ssmlab.runtime.plan import Command, Plan, plan_training
 from ssmlab.runtime.plan_testing import plan_test
-from ssmlab.runtime.result_images import plan_stored_results
+from ssmlab.runtime.result_images import is_built_in_registration, plan_built_in_registration, plan_stored_results
 from ssmlab.store.model import StoredModel, read_model
 
 
@@ -40,7 +40,8 @@ def plan_stages(config: Node, command: Command) -> Stages:
     if config["result_images"] is not None:
         return Stages(None, plan_stored_results(config, command))
     if config["mode"] == "test":
-        return Stages(None, plan_test(config, command))
+        planner = plan_built_in_registration if is_built_in_registration(config["checkpoint"]) else plan_test
+        return Stages(None, planner(config, command))
     guided = has_first_stage(config) and config["task"].get("guidance_weight")
     teacher = _plan_teacher(config, command) if guided else None
     return Stages(teacher, plan_training(config, command, teacher))

@@ -114,8 +114,8 @@ class RunFolder:
         paths = (self.results / role / f"{result_name(name)}{suffix}" for suffix in (".png", ".tif"))
         return next(filter(Path.is_file, paths), None)
 
-    def count_saved(self) -> int:
-        return sum(map(is_image, walk_files(self.results / "restored")))
+    def count_saved(self, role: str) -> int:
+        return sum(map(is_image, walk_files(self.results / role)))
 
     def has_record(self) -> bool:
         return (self.path / RECORD_FILE).is_file()

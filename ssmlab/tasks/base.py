@@ -1,7 +1,7 @@
 """The base class of the tasks, which pairs a network with its loss and its scores."""
 
 import inspect
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from concurrent.futures import Future
 from typing import Any, ClassVar, NotRequired, TypedDict
 
@@ -15,12 +15,13 @@ from torchmetrics import Metric
 
 from ssmlab.data.base import DataModule
 from ssmlab.data.loading import Item, default_workers
+from ssmlab.errors import UserError
 from ssmlab.store.provenance import note_training, provenance_of, restore_provenance
 from ssmlab.tasks.evaluation import Evaluation, ScoreTable, Testing, without_cudnn_tuning
 from ssmlab.tasks.optimisation import TrainedModule
 from ssmlab.training.schedule import Schedule
 
-Comparison = Callable[[Tensor, Tensor], Any]  # of a result with its target
+Comparison = Callable[..., Any]  # of a result with its target, or of the tensors that its ``inputs`` name
 
 
 class Term(TypedDict):
@@ -28,6 +29,14 @@ class Term(TypedDict):
 
     loss: Comparison
     weight: NotRequired[float]
+    inputs: NotRequired[Sequence[str]]
+
+
+class Score(TypedDict):
+    """An entry of ``scores`` that takes other tensors than the result and the target."""
+
+    score: Comparison
+    inputs: Sequence[str]
 
 
 class TaskSettings(TypedDict, total=False):
@@ -37,7 +46,7 @@ class TaskSettings(TypedDict, total=False):
     lr: float | None
     schedule: Callable[..., LRScheduler] | None
     losses: Mapping[str, Term] | None
-    scores: Mapping[str, Comparison] | None
+    scores: Mapping[str, Comparison | Score] | None
     testing: Testing | None
 
 
@@ -52,7 +61,8 @@ class Task(TrainedModule):
         schedule: Called with the optimiser, and with ``total_steps`` if it takes that. It is stepped at each step.
         losses: More terms by name, each a ``loss(result, target)`` and its ``weight``.
         scores: More scores by name, each a torchmetrics ``Metric`` or a function of ``(result, target)``. Neither
-            these nor the losses are trained or saved, so they may hold networks of their own.
+            these nor the losses are trained or saved, so they may hold networks of their own. A loss, or
+            a ``score`` in a dict, with ``inputs`` beside it is called with those of the task's ``tensors``.
     """
 
     kind: ClassVar[str]  # stored with the model
@@ -60,6 +70,7 @@ class Task(TrainedModule):
     monitor: ClassVar[str]  # the validation mean that chooses the best checkpoint
     higher_is_better: ClassVar[bool]
     titles: ClassVar[Mapping[str, str]] = {}  # the scores that tables show, beside those that ssmlab knows
+    tensors: ClassVar[tuple[str, ...]] = ()  # what the ``inputs`` of a loss or a score may name
     input_title: ClassVar[str] = "input"  # the row of the ``input_`` scores
 
     def __init__(
@@ -70,7 +81,7 @@ class Task(TrainedModule):
         lr: float | None = None,
         schedule: Callable[..., LRScheduler] | None = Schedule,
         losses: Mapping[str, Term] | None = None,
-        scores: Mapping[str, Comparison] | None = None,
+        scores: Mapping[str, Comparison | Score] | None = None,
         testing: Testing | None = None,
     ) -> None:
         super().__init__(optimizer, lr, schedule)
@@ -78,10 +89,22 @@ class Task(TrainedModule):
         given = {key: x for arguments in collect_init_args(frame, [], classes=(Task,)) for key, x in arguments.items()}
         self.save_hyperparameters({key: x for key, x in given.items() if isinstance(x, bool | int | float | str)})
         self.network, self.testing = network, testing or Testing()
-        self.losses, self.scores = dict(losses or {}), dict(scores or {})
+        self.losses = dict(losses or {})
+        self.scores: dict[str, Comparison] = {}
+        self.score_inputs: dict[str, Sequence[str]] = {}
+        for name, score in (scores or {}).items():
+            if isinstance(score, Mapping):
+                if score.keys() != {"score", "inputs"}:
+                    raise ValueError(f"scores.{name} needs a `_target_`, or else a `score` and its `inputs`")
+                self.score_inputs[name] = self._checked_inputs(score["inputs"], f"scores.{name}")
+            self.scores[name] = score["score"] if isinstance(score, Mapping) else score
         for name, term in self.losses.items():
-            if name == "loss" or not isinstance(term, Mapping) or term.keys() - {"weight"} != {"loss"}:
-                raise ValueError(f"losses.{name} needs a name of its own, a `loss`, and at most a `weight` beside it")
+            if name == "loss" or not isinstance(term, Mapping) or term.keys() - {"weight", "inputs"} != {"loss"}:
+                raise ValueError(
+                    f"losses.{name} needs a name of its own, a `loss`, and at most a `weight` and `inputs`"
+                )
+            if "inputs" in term:
+                self._checked_inputs(term["inputs"], f"losses.{name}")
             if not isinstance(term.get("weight", 1.0), int | float):
                 raise ValueError(f"losses.{name}.weight is {term['weight']!r}. Give a number, with no quotes")
         self.inputs: dict[str, Any] = {}  # what the network expects, as the data that trained it says
@@ -89,6 +112,12 @@ class Task(TrainedModule):
         self.tables: dict[int, ScoreTable] = {}  # one for each loader
         self.validation_pictures = 1  # how many of the first images a validation draws
         self._evaluated: dict[int, int] = {}
+
+    def _checked_inputs(self, names: Sequence[str], where: str) -> Sequence[str]:
+        if not isinstance(names, list | tuple) or not names or any(name not in self.tensors for name in names):
+            remedy = f"Give a list from {', '.join(self.tensors)}" if self.tensors else "This task has none: remove it"
+            raise ValueError(f"{where}.inputs is {names!r}. {remedy}")
+        return names
 
     def evaluate(self, item: Item, testing: bool) -> Evaluation:
         """Score one image.
@@ -122,33 +151,44 @@ class Task(TrainedModule):
         """Return the remarks to show beside the test scores."""
         return []
 
-    def weighted(self, terms: Mapping[str, tuple[float, Tensor]], result: Tensor, target: Tensor) -> dict[str, Tensor]:
+    def weighted(
+        self, terms: Mapping[str, tuple[float, Tensor]], result: Tensor, target: Tensor, **tensors: Tensor
+    ) -> dict[str, Tensor]:
         """Sum the task's own terms and the user's ``losses``.
 
         Args:
             terms: Each of the task's terms by name, as its weight and its value.
             result, target: What the user's ``losses`` compare.
+            tensors: What their ``inputs`` may name.
 
         Returns:
             The weighted sum as ``loss``, and each term's unweighted value.
         """
         if taken := terms.keys() & self.losses.keys():
             raise ValueError(f"The task has its own term {taken.pop()!r}. Give the one in `losses` another name.")
-        added = {
-            name: (term.get("weight", 1.0), term["loss"](result.float(), target.float()).mean())
-            for name, term in self.losses.items()
-        }
-        every = {**terms, **added}
+        every = dict(terms)
+        for name, term in self.losses.items():
+            if absent := [key for key in term.get("inputs", ()) if key not in tensors]:
+                raise UserError(
+                    f"The loss {name} takes {absent[0]}, which this data does not give in training. Remove one."
+                )
+            given = [tensors[key] for key in term.get("inputs", ())] or [result, target]
+            every[name] = term.get("weight", 1.0), term["loss"](*(x.float() for x in given)).mean()
         if not every:
             raise ValueError("The loss has no term. Give one a weight above 0.")
         total = torch.stack([weight * value for weight, value in every.values()]).sum()
         return {"loss": total} | {name: value for name, (_, value) in every.items()}
 
-    def more_scores(self, result: Tensor, target: Tensor, prefix: str = "") -> dict[str, float]:
-        """Compute the user's ``scores`` of one image. One that returns a dict gives ``<name>_<key>`` for each key."""
+    def more_scores(self, result: Tensor, target: Tensor, prefix: str = "", **tensors: Tensor) -> dict[str, float]:
+        """Compute the user's ``scores`` of one image. One that returns a dict gives ``<name>_<key>`` for each key.
+
+        A score is left out where its ``inputs`` are not among the ``tensors``, as labels are not in a validation.
+        """
         found: dict[str, float] = {}
         for name, score in self.scores.items():
-            value = score(result.float(), target.float())
+            if not tensors.keys() >= set(keys := self.score_inputs.get(name, ())):
+                continue
+            value = score(*(x.float() for x in [tensors[key] for key in keys] or [result, target]))
             if isinstance(score, Metric):
                 score.reset()
             parts = {f"{name}_{k}": x for k, x in value.items()} if isinstance(value, Mapping) else {name: value}
@@ -203,9 +243,7 @@ class Task(TrainedModule):
         self.tables, self._evaluated = {}, {}
 
     def validation_step(self, batch: Item, batch_idx: int, dataloader_idx: int = 0) -> None:
-        table = self.tables.setdefault(
-            dataloader_idx, ScoreTable(self.testing.pictures if self.trainer.testing else self.validation_pictures)
-        )
+        table = self.tables.setdefault(dataloader_idx, self._new_table(dataloader_idx))
         for number in range(len(next(value for value in batch.values() if isinstance(value, Tensor)))):
             item: Item = {key: x[number : number + 1] for key, x in batch.items() if isinstance(x, Tensor | list)}
             index = int(item["index"]) if "index" in item else self._next_index(dataloader_idx)
@@ -213,6 +251,9 @@ class Task(TrainedModule):
                 evaluation = self.start_evaluation(item, self.trainer.testing)
             table.add(index, str(item.get("name", [index])[0]), evaluation)
             table.wait(default_workers(self.trainer.num_devices))
+
+    def _new_table(self, number: int) -> ScoreTable:
+        return ScoreTable(self.testing.pictures if self.trainer.testing else self.validation_pictures)
 
     def _next_index(self, number: int) -> int:
         """Number an image whose loader does not. A distributed sampler deals images out in turn, and wraps."""

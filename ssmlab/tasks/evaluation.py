@@ -25,7 +25,8 @@ class Testing:
     Args:
         self_ensemble: Restoration: average over the eight flips and turns.
         refine: Registration: also score the field after per-pair refinement.
-        pictures: Picture this many of the first test images, beside the best and the worst.
+        pictures: Picture this many test images, beside the best and the worst: the first ones, or for a
+            registration pairs from all over the set.
     """
 
     __test__ = False  # for pytest, which would collect it
@@ -64,10 +65,12 @@ class ScoreTable:
     """Collects the evaluations by the image's index, so that each image counts once.
 
     A distributed sampler repeats images to give each rank as many, and a ``Metric`` or ``self.log`` would average the
-    repeats too. Pictures are kept for the first ``pictured`` images, and for those that gained most and least.
+    repeats too. Pictures are kept for ``pictured`` images, ``spacing`` apart from the first on, and for those that
+    gained most and least.
     """
 
     pictured: int = 0
+    spacing: int = 1
     names: dict[int, str] = field(default_factory=dict)
     evaluations: dict[int, Evaluation] = field(default_factory=dict)
     panels: dict[int, Panels] = field(default_factory=dict)
@@ -89,7 +92,8 @@ class ScoreTable:
             self.add(index, name, future.result())
 
     def kinds(self) -> dict[int, Pictured]:
-        kinds: dict[int, Pictured] = {i: "sample" for i in range(self.pictured) if i in self.evaluations}
+        samples = range(0, self.pictured * self.spacing, self.spacing)
+        kinds: dict[int, Pictured] = {i: "sample" for i in samples if i in self.evaluations}
         if self.pictured > 1:
             ranked = sorted(self.evaluations, key=lambda i: (self.evaluations[i].gain, i))
             kinds |= dict.fromkeys(ranked[:_EXTREMES], "worst")

@@ -1,6 +1,8 @@
 """MambaReg's second stage: learn the field, under the guidance of a frozen AG-Net."""
 
-from collections.abc import Mapping
+import math
+from collections.abc import Callable, Mapping
+from functools import partial
 from typing import Any, Literal, Unpack
 
 import torch
@@ -10,7 +12,6 @@ from torch import Tensor, nn
 from ssmlab.data.loading import Item
 from ssmlab.errors import UserError
 from ssmlab.inference.registration.landmarks import score_landmarks
-from ssmlab.io.images import to_pixels
 from ssmlab.io.pair_inputs import stretch
 from ssmlab.layers.sparse_coding import Parts
 from ssmlab.losses.registration import (
@@ -36,11 +37,12 @@ from ssmlab.metrics.similarity import gaussian_ssim
 from ssmlab.models.mambareg import analyse
 from ssmlab.ops.warp import resize_field, warp
 from ssmlab.tasks.base import TaskSettings
-from ssmlab.tasks.evaluation import Evaluation, Panels, as_floats
+from ssmlab.tasks.evaluation import Evaluation, Panels, ScoreTable, as_floats
 from ssmlab.tasks.pairs import PairTask
-from ssmlab.viz.registration import before_and_after, split_panels
+from ssmlab.viz.registration import pair_panels
 
 PROTOCOL = "registration (against the aligned image; per-channel SSIM; Dice weighted by leaf size)"
+_GIVEN = ("moving", "fixed", "aligned", "mask", "moving_labels", "fixed_labels")
 _MUTUAL_INFORMATION_SCALE = 0.1  # brings its gradients near those of the other similarities, so one weight serves
 
 
@@ -50,7 +52,8 @@ class Registration(PairTask):
     Image similarity chooses the best checkpoint. Labels are used only to score the test set.
 
     A batch has ``moving`` and ``fixed`` images, and may have ``aligned``, ``mask`` and ``field``. More ``losses`` and
-    ``scores`` compare the warped image with ``aligned``, or else with ``fixed``. ``Task`` has the other arguments.
+    ``scores`` compare the warped image with ``aligned``, or else with ``fixed``. With ``inputs`` they take any of
+    ``tensors`` instead: a loss at the network's size, and a score at the data's. ``Task`` has the other arguments.
 
     Args:
         teacher: A trained AG-Net, which guides the extractors. It stays frozen, and is not saved.
@@ -71,6 +74,8 @@ class Registration(PairTask):
     monitor = "val/dissimilarity"
     higher_is_better = False
     input_title = "unregistered"
+    tensors = (*_GIVEN, "warped", "field", "true_field", "warped_labels")
+    on_test_result: Callable[[Item, Tensor], None] | None = None  # is given each test pair and its field
 
     def __init__(
         self,
@@ -159,7 +164,9 @@ class Registration(PairTask):
         if matches and "field" in batch and self.matching_weight:
             terms["matching"] = torch.stack([matching_error(match, batch["field"]) for match in matches]).sum()
         weighted = {key: (getattr(self, f"{key}_weight"), term) for key, term in terms.items()}
-        return self.weighted(weighted, warped, y if aligned is None else aligned)
+        seen = batch | {"moving": x, "fixed": y} | ({} if aligned is None else {"aligned": aligned})
+        tensors = _tensors(seen, field, warped) if self.losses else {}
+        return self.weighted(weighted, warped, y if aligned is None else aligned, **tensors)
 
     def predict_step(self, batch: Item, batch_idx: int = 0, dataloader_idx: int = 0) -> dict[str, Tensor]:
         """Return the ``field`` and the ``warped`` image, on the fixed image's grid."""
@@ -171,32 +178,53 @@ class Registration(PairTask):
     def evaluate(self, item: Item, testing: bool) -> Evaluation:
         registrar = self.registrar(item["fixed"])
         x, y = registrar.prepare(item["moving"], item["fixed"])
-        aligned = registrar.prepare(item["aligned"], item["fixed"])[0] if "aligned" in item else None
         field, _, _, parts, _ = analyse(self.network, x, y, rebuild=False)
-        fields = {"": field, "input_": torch.zeros_like(field)}
+        fields = {"": field}
         if testing and self.testing.refine:
             with torch.inference_mode(False):
                 fields["refined_"] = registrar.refined(x.clone(), y.clone(), field.clone())
+        evaluation = self.evaluate_fields(item, fields, testing, parts)
+        if testing and parts is not None and "aligned" in item:
+            extractors: Any = self.network.extractors
+            aligned = registrar.prepare(item["aligned"], item["fixed"])[0]
+            evaluation.scores.update(as_floats(disentanglement(aligned, y, extractors.split(aligned, y))))
+        return evaluation
+
+    def evaluate_fields(
+        self, item: Item, fields: Mapping[str, Tensor], testing: bool, parts: Parts | None = None
+    ) -> Evaluation:
+        """Score a pair as it came, and under fields of any size by their scores' prefix. The result's is ``""``."""
+        registrar, size = self.registrar(item["fixed"]), item["fixed"].shape[2:]
+        x, y = registrar.prepare(item["moving"], item["fixed"])
+        aligned = registrar.prepare(item["aligned"], item["fixed"])[0] if "aligned" in item else None
         scores: dict[str, float] = {}
-        for prefix, estimate in fields.items():
-            whole = resize_field(estimate, item["fixed"].shape[2:])
+        for prefix, estimate in {"": fields[""], "input_": torch.zeros_like(fields[""]), **fields}.items():
+            whole, warped = resize_field(estimate, size), warp(x, resize_field(estimate, y.shape[2:]))
             scores |= as_floats(score_field(item, whole), prefix)
             if "fixed_points" in item:  # the input is the pair as it came, before global alignment
                 scores |= as_floats(score_landmarks(item, None if prefix == "input_" else whole), prefix)
-            scores[f"{prefix}dissimilarity"] = float(self._dissimilarity(warp(x, estimate), y, aligned))
+            scores[f"{prefix}dissimilarity"] = float(self._dissimilarity(warped, y, aligned))
             if self.scores:
-                scores |= self.more_scores(warp(x, estimate), y if aligned is None else aligned, prefix)
-        if testing and parts is not None and aligned is not None:
-            extractors: Any = self.network.extractors
-            scores |= as_floats(disentanglement(aligned, y, extractors.split(aligned, y)))
-
-        def draw() -> Panels:
-            names = registrar.inputs
-            images = {f"moving ({names.moving})": x, f"fixed ({names.fixed})": y, "warped": warp(x, field)}
-            panels = {title: to_pixels(image[0]) for title, image in images.items()} | before_and_after(x, y, field)
-            return panels | ({} if parts is None else split_panels(parts))
-
+                tensors = _tensors(item, whole, warp(item["moving"], whole))
+                scores |= self.more_scores(warped, y if aligned is None else aligned, prefix, **tensors)
+        field = resize_field(fields[""], size)
+        if testing and self.on_test_result:
+            self.on_test_result(item, field)
+        draw = partial(self.draw, item, field, parts)
         return Evaluation(scores, scores["input_dissimilarity"] - scores["dissimilarity"], draw)
+
+    def draw(self, item: Item, result: Tensor, parts: Parts | None = None) -> Panels:
+        """Draw a pair with its field, or with its warped image if the field is not known."""
+        names = self.registrar(item["fixed"]).inputs
+        images = item["moving"], item["fixed"], result, item.get("fixed_labels")
+        return pair_panels(*images, parts=parts, names=(f"moving ({names.moving})", f"fixed ({names.fixed})"))
+
+    def _new_table(self, number: int) -> ScoreTable:
+        """Spread a test's pictures out, as neighbouring pairs are often of one scene."""
+        table = super()._new_table(number)
+        if self.trainer.testing and table.pictured and (batches := self.trainer.num_test_batches[number]) < math.inf:
+            table.spacing = max(1, int(batches) * self.trainer.world_size // table.pictured)
+        return table
 
     @property
     def _scored_by(self) -> str:
@@ -211,6 +239,19 @@ class Registration(PairTask):
         return PROTOCOL if self.scoring.get("aligned", True) else f"registration (dissimilarity by {self._scored_by})"
 
 
+def _tensors(item: Item, field: Tensor, warped: Tensor) -> dict[str, Tensor]:
+    """Return those of ``Registration.tensors`` that this item allows."""
+    tensors = {key: item[key] for key in _GIVEN if key in item} | {"field": field, "warped": warped}
+    if "moving_labels" in item:
+        tensors["warped_labels"] = warp(item["moving_labels"], field, "nearest")
+    return tensors | ({"true_field": item["field"]} if "field" in item else {})
+
+
+def score_warped(warped: Tensor, aligned: Tensor) -> dict[str, Tensor]:
+    """Compute the scores that need no field."""
+    return {"mse": mse(warped, aligned), "ncc": ncc(warped, aligned), "ssim": gaussian_ssim(warped, aligned)}
+
+
 def score_field(item: Item, field: Tensor) -> dict[str, Tensor]:
     """Compute every score for which the item has a ground truth. The field is at the item's own size."""
     scores = {}
@@ -222,6 +263,5 @@ def score_field(item: Item, field: Tensor) -> dict[str, Tensor]:
     if "field" in item:
         scores["epe"] = end_point_error(field, item["field"])
     if "aligned" in item:
-        pair = warp(item["moving"], field), item["aligned"]
-        scores |= {"mse": mse(*pair), "ncc": ncc(*pair), "ssim": gaussian_ssim(*pair)}
+        scores |= score_warped(warp(item["moving"], field), item["aligned"])
     return scores | {"folded": folded_share(field), "sdlogj": sd_log_jacobian(field)}

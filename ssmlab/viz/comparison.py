@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 import matplotlib
 import numpy as np
+from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.patches import Rectangle
 from scipy import ndimage
@@ -44,19 +45,36 @@ def zoomed_crops(strips: Sequence[Strip]) -> Figure:
     for line, (name, panels, window) in enumerate(strips):
         whole = panels[-1][1]
         for column, (caption, image) in enumerate([(name, whole), *panels]):
-            axes = figure.add_subplot(len(strips), columns, line * columns + column + 1, xticks=[], yticks=[])
-            axes.set_xlabel(caption, fontsize=8, parse_math=False)
-            if column:
-                left, top, side = (round(value * image.shape[0] / whole.shape[0]) for value in window)
-                image = image[top : top + side, left : left + side]
-            else:
+            axes = figure.add_subplot(len(strips), columns, line * columns + column + 1)
+            _show(axes, caption, cropped(image, window, whole) if column else image, "none" if column else "auto")
+            if not column:
                 corner = window.left - 0.5, window.top - 0.5
                 axes.add_patch(Rectangle(corner, window.side, window.side, fill=False, color="red", linewidth=1))
-            smoothing = "none" if column else "auto"
-            axes.imshow(
-                image[..., 0] if image.shape[2] == 1 else image, "gray", vmin=0, vmax=255, interpolation=smoothing
-            )
     return figure
+
+
+def cropped(image: np.ndarray, window: Window, whole: np.ndarray) -> np.ndarray:
+    """Cut out of an image the place that ``window`` has in ``whole``, which may be of another size."""
+    left, top, side = (round(value * image.shape[0] / whole.shape[0]) for value in window)
+    return image[top : top + side, left : left + side]
+
+
+def panel_grid(lines: Sequence[Sequence[tuple[str, np.ndarray] | None]]) -> Figure:
+    """Lines of whole panels with their captions. None leaves a gap."""
+    columns = max(map(len, lines))
+    tallest = max(panel[1].shape[0] / panel[1].shape[1] for line in lines for panel in line if panel)
+    figure = Figure(figsize=(_INCHES * columns, (_INCHES * min(tallest, 2) + 0.3) * len(lines)), layout="constrained")
+    for number, line in enumerate(lines):
+        for column, panel in enumerate(line):
+            if panel:
+                _show(figure.add_subplot(len(lines), columns, number * columns + column + 1), *panel, "auto")
+    return figure
+
+
+def _show(axes: Axes, caption: str, image: np.ndarray, smoothing: str) -> None:
+    axes.set(xticks=[], yticks=[])
+    axes.set_xlabel(caption, fontsize=8, parse_math=False)
+    axes.imshow(image[..., 0] if image.shape[2] == 1 else image, "gray", vmin=0, vmax=255, interpolation=smoothing)
 
 
 def quality_against_time(points: Mapping[str, tuple[float, float]], time_title: str, score_title: str) -> Figure:

@@ -16,7 +16,7 @@ import ssmlab
 from ssmlab.store.run_folder import RunFolder
 from ssmlab.tasks import Restoration
 from tests import layouts
-from tests.commands import SHORT, TINY_RESTORATION, TINY_UNET, metrics, record, refusal, run, table
+from tests.commands import SHORT, TINY_REGISTRATION, TINY_RESTORATION, TINY_UNET, metrics, record, refusal, run, table
 from tests.commands import ssmlab as command
 from tests.runtime.test_resume import after_step, assert_same_run
 from tests.test_examples import EXAMPLES
@@ -27,7 +27,7 @@ def own(photos, tmp_path, monkeypatch):
     shutil.copytree(EXAMPLES / "extend", tmp_path, dirs_exist_ok=True)
     monkeypatch.syspath_prepend(tmp_path)
     yield "--config-dir", "conf", "data=photos", f"data.root={photos}"
-    for name in ("my_parts", "my_task", "my_data"):
+    for name in ("my_parts", "my_task", "my_data", "my_head"):
         sys.modules.pop(name, None)
 
 
@@ -96,6 +96,24 @@ def test_losses_and_scores(own, capsys):
     command("report", "run")
     assert all("mae" in Path(f"report/{name}").read_text() for name in ("table.md", "table.tex", "report.html"))
     assert float(table("report/table.csv")[0]["mae"]) == scores["test/mae"]
+
+
+def test_a_head_keeps_the_extractors_and_the_teacher_and_its_loss_and_score_see_the_field(own):
+    mine = *own[:2], "model=control_grid", *TINY_REGISTRATION
+    assert "Give a list from moving," in refusal(run, *mine, "task.scores.largest_shift.inputs=[flow]")
+    assert "no effect" in refusal(run, *mine, "model.head_mamba=uni")
+    labels = "+task.scores.overlap={score:{_target_:ssmlab.metrics.WeightedDice},inputs:[warped_labels,fixed_labels]}"
+    run(*mine, labels, "task.losses.total_variation.weight=1e6", "run_dir=run")
+    row, scores = history("run")[0], metrics("run")
+    assert row["train/guidance"] > 0 and row["train/loss"] > 1e6 * row["train/total_variation"] > 0
+    assert scores["test/largest_shift"] > scores["test/input_largest_shift"] == 0
+    assert scores["test/overlap"] == pytest.approx(scores["test/dice"]) and "val/overlap" not in scores
+    network = ssmlab.load("run", network="my_head.ControlGridHead")
+    assert {name.partition(".")[0] for name in network.state_dict()} == {"extractors", "own_head"}
+    assert ssmlab.load(ssmlab.save(network, "copy"), network="my_head.ControlGridHead")
+    assert "does not give in training" in refusal(
+        run, *mine, "task.guidance_weight=0", "task.losses.total_variation.inputs=[true_field]"
+    )
 
 
 def test_a_score_is_added_to_a_trained_model(own, denoiser):

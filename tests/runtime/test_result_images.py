@@ -5,11 +5,25 @@ import numpy as np
 import pytest
 import torch
 
+from ssmlab import UserError, register
+from ssmlab.io.fields import read_field, write_field
 from ssmlab.io.images import Photo, read_photo, write_photo
+from ssmlab.reporting.figures import crops_figure
 from ssmlab.reporting.pictures import panels_of
 from ssmlab.reporting.results import collect
+from ssmlab.viz.comparison import Window
 from tests import layouts
-from tests.commands import TINY_REGISTRATION, TINY_RESTORATION, metrics, record, refusal, run, ssmlab, table
+from tests.commands import (
+    TINY_PLANTS,
+    TINY_REGISTRATION,
+    TINY_RESTORATION,
+    metrics,
+    record,
+    refusal,
+    run,
+    ssmlab,
+    table,
+)
 
 TEST = "mode=test", "trainer.accelerator=cpu", "test.pictures=1"
 
@@ -66,8 +80,60 @@ def test_deep_results_keep_their_units_and_score_as_they_did():
     assert np.array_equal(read_photo(Path("run/results/restored", saved.name)).pixels, first)
 
 
-def test_registration_refuses_to_save_before_it_trains():
-    assert "test.pictures" in refusal(run, "model=mambareg_plus", "row=plus", *TINY_REGISTRATION, "save_results=true")
+def test_a_first_stage_refuses_to_save_before_it_trains():
+    assert "test.pictures" in refusal(run, "model=ag_net", *TINY_REGISTRATION, "save_results=true")
+
+
+def test_fields_warped_images_and_the_built_in_method_are_rows_beside_a_network(registrar):
+    data = *TEST, *TINY_PLANTS
+    run(*data, f"checkpoint={registrar}", "save_results=true", "run_dir=runs/ours")
+    names, ours = [row["name"] for row in table("runs/ours/per_image.csv")], metrics("runs/ours")
+    run(*data, "result_images=runs/ours/results/warped", "run_dir=warped")
+    assert metrics("warped")["test/ncc"] == pytest.approx(ours["test/ncc"], abs=1e-4)
+    assert "test/dice" not in metrics("warped")
+    for name in names:
+        write_field(Path(f"theirs/{name}_flow.NPY"), read_field(Path(f"runs/ours/results/field/{name}.flo")))
+    Path("theirs/notes.txt").touch()
+    run(*data, "result_images=theirs", "save_results=true", "run_dir=runs/theirs")
+    for key in ("dice", "hd95", "sdlogj", "mse", "input_dice"):
+        assert metrics("runs/theirs")[f"test/{key}"] == pytest.approx(ours[f"test/{key}"], abs=1e-6)
+    run(*data, "checkpoint=multimodal", "save_results=true", "run_dir=runs/built_in")
+    pair = (read_photo(Path(f"runs/ours/results/{role}/{names[0]}.png")).pixels for role in ("moving", "fixed"))
+    saved = read_field(Path(f"runs/built_in/results/field/{names[0]}.flo"))
+    assert np.abs(saved - register(*pair).transform.field()).mean() < 0.1
+
+    (comparison,), _ = collect([Path("runs"), Path("warped")])
+    captions = [axes.get_xlabel() for axes in crops_figure(comparison, {}).axes]
+    dice = 100 * float(table("runs/built_in/per_image.csv")[0]["dice"])
+    assert f"multimodal\nDice (%): {dice:.2f}" in captions and sum("Folded" in x for x in captions) == 3
+    (comparison,), _ = collect([Path("runs")])
+    unpictured = crops_figure(comparison, {names[2]: Window(4, 4, 16)}).axes
+    assert names[2] in unpictured[0].get_xlabel().replace("\n", "")
+    assert unpictured[0].images[0].get_array().shape[:2] == (16, 16)
+
+    np.save("other.npy", np.zeros((16, 32, 2)))
+    Path("other.npy").replace(f"theirs/{names[0]}_flow.NPY")
+    assert "is 32x16, where its pair is 32x32" in refusal(run, *data, "result_images=theirs")
+    assert "is for registration" in refusal(run, *TEST, "data=photos", "checkpoint=multimodal")
+
+
+@pytest.mark.parametrize(
+    ("name", "spoil", "message"),
+    [
+        ("a.flo", lambda path: path.write_bytes(path.read_bytes()[:-4]), "Cannot read"),
+        ("a.flo", lambda path: path.write_bytes(b""), "Cannot read"),
+        ("a.npy", lambda path: path.write_bytes(b""), "Cannot read"),
+        ("a.npy", lambda path: np.save(path, np.zeros((2, 4, 5))), r"as \(H, W, 2\)"),
+        ("a.flo", lambda path: write_field(path, np.full((4, 5, 2), 1e10)), "unknown"),
+        ("a.npy", lambda path: write_field(path, np.full((4, 5, 2), np.nan)), "not finite"),
+    ],
+)
+def test_a_field_is_read_back_or_refused(name, spoil, message):
+    write_field(Path(name), field := np.arange(40.0).reshape(4, 5, 2))
+    assert np.array_equal(read_field(Path(name)), field)
+    spoil(Path(name))
+    with pytest.raises(UserError, match=message):
+        read_field(Path(name))
 
 
 def test_a_sweep_names_the_class_of_only_some_checkpoints(denoiser):

@@ -5,5 +5,6 @@
 train -m model=mambareg_small data=roadscene row=b1,b6 paper=null data.size=128 'data.crop=[48,72]' \
     trainer.max_steps=1500 trainer.val_check_interval=500 test.refine=true
 train model=mambareg_plus data=roadscene model.extractors=true model.head_mamba=bi trainer.max_steps=1500
-python -m experiments.benchmarks.elastix "$runs"/mambareg_plus-* "$SSMLAB_DATA/roadscene" -o "$runs/elastix"
+python -m experiments.benchmarks.elastix data=roadscene -o "$runs/fields" --bsplines "$runs"/mambareg_plus-*
+train mode=test data=roadscene result_images="$runs/fields" name=elastix run_dir="$runs/elastix"
 report "$runs/elastix" "$runs"/mambareg_*
