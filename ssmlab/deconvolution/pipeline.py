@@ -113,7 +113,7 @@ def _blended(image: Array, regions: list[tuple[Box, Blur]], trusts: list[Array],
         rows, columns = map(_ramps, box, feathered)
         weights = (cv2.resize(trust, (len(columns), len(rows))) * rows[:, None] * columns)[..., None]
         if blind:
-            sharper = _softened(deconvolved(image[seen], blur), blur.kernel)
+            sharper = softened(deconvolved(image[seen], blur), blur.kernel)
         else:
             sharper = deconvolved_by_channel(image[seen], blur, floor)
         return feathered, weights, weights * (sharper[inner] - image[feathered])
@@ -124,7 +124,7 @@ def _blended(image: Array, regions: list[tuple[Box, Blur]], trusts: list[Array],
     return result, total
 
 
-def _softened(image: Array, kernel: Array) -> Array:
+def softened(image: Array, kernel: Array) -> Array:
     """An estimate takes in the scene's own softness, and is thicker for it. Removing that too would look harsh."""
     sigma = min(1.3, 1.3 * max(0, kernels.thickness(kernel) ** 2 - _THIN**2) ** 0.5)
     return cv2.GaussianBlur(image, (0, 0), sigma).reshape(image.shape) if sigma else image

@@ -24,7 +24,7 @@ _CONTEXT = 14  # pixels around a crop that its deconvolution sees
 
 
 @dataclass(kw_only=True, eq=False)
-class _ShakenPhotos(Photos):
+class ShakenPhotos(Photos):
     """Of the strengths, only ``blur_length`` counts."""
 
     degradation: str | None = "shake"
@@ -52,7 +52,7 @@ class _ShakenPhotos(Photos):
 
 
 @dataclass(kw_only=True, eq=False)
-class DeconvolvedPhotos(_ShakenPhotos):
+class DeconvolvedPhotos(ShakenPhotos):
     """Shaken photos that were deconvolved by a slightly wrong kernel, and their sharp scenes.
 
     The estimator's own kernels would not do. Some of them are failures, from which a network learns to hedge.
@@ -68,13 +68,13 @@ class DeconvolvedPhotos(_ShakenPhotos):
         scene = scene.mean(2, keepdims=True) if random.random() < 0.3 else scene
         photo = exposure.recorded(_inside(exposure.exposed(scene, kernel, gamma), reach), random)
         developed = (gamma > 1) != (random.random() < 0.05)
-        result = deconvolved(photo, Blur(_misjudged(kernel, random), DEVELOPED if developed else LINEAR), False)
+        result = deconvolved(photo, Blur(misjudged(kernel, random), DEVELOPED if developed else LINEAR), False)
         images = {"degraded": _inside(result, _CONTEXT), "clean": _inside(scene, _CONTEXT + reach)}
         return {key: to_tensor(x.clip(0, 1)).expand(self.channels, -1, -1) for key, x in images.items()}
 
 
 @dataclass(kw_only=True, eq=False)
-class JudgedKernels(_ShakenPhotos):
+class JudgedKernels(ShakenPhotos):
     """Grey photos, each deconvolved by four kernels, good and bad, with how much each one helps.
 
     Some photos are sharp, and in some a part of the frame has another blur. For each kernel an item has the judge's
@@ -112,12 +112,10 @@ def _candidates(photo: np.ndarray, truth: np.ndarray, gamma: float, random: Rand
     blind = estimate(lambda scale, _: reduced(photo, scale), len(photo), tone, search)
     start = truth if len(truth) > 1 else exposure.random_kernel(10, random)
     guided = improved(photo, Blur(np.pad(start, 2), right), log_uniform((2e-4, 2e-3), random), 0.03)
-    wide = np.pad(start, len(start) // 2 + 1)
-    turn = cv2.getRotationMatrix2D((len(wide) // 2,) * 2, random.normal(0, 25), log_uniform((0.6, 1.6), random))
-    distorted = kernels.pruned(cv2.warpAffine(wide, turn, wide.shape), 0.03)
-    good = guided if random.random() < 0.5 else _misjudged(truth, random)
+    turned = distorted(start, random)
+    good = guided if random.random() < 0.5 else misjudged(truth, random)
     last = Blur(good, wrong if good is guided or random.random() < 0.4 else right)
-    return [Blur(blind, tone), Blur(guided, right), Blur(distorted, right), last]
+    return [Blur(blind, tone), Blur(guided, right), Blur(turned, right), last]
 
 
 def _part_of(side: int, random: Random) -> Image:
@@ -131,9 +129,17 @@ def _inside(image: Image, margin: int) -> Image:
     return image[margin : len(image) - margin, margin : image.shape[1] - margin]
 
 
-def _misjudged(kernel: np.ndarray, random: Random) -> np.ndarray:
+def misjudged(kernel: np.ndarray, random: Random) -> np.ndarray:
     """With the errors of a good estimate: a little wider, uneven, and without its faint parts."""
     kernel = cv2.GaussianBlur(np.pad(kernel, 2), (5, 5), random.uniform(0.15, 0.55))
     uneven = cv2.GaussianBlur(random.standard_normal(kernel.shape), (0, 0), random.uniform(0.4, 1.5))
     uneven *= random.uniform(0, 0.25) / uneven.std()
     return kernels.pruned(kernel * np.exp(uneven), random.uniform(0.01, 0.07))
+
+
+def distorted(kernel: np.ndarray, random: Random, strength: float = 1.0) -> np.ndarray:
+    """Turned, and stretched or shrunk."""
+    wide = np.pad(kernel, len(kernel) // 2 + 1)
+    angle, scale = strength * random.normal(0, 25), log_uniform((0.6, 1.6), random) ** strength
+    turn = cv2.getRotationMatrix2D((len(wide) // 2,) * 2, angle, scale)
+    return kernels.pruned(cv2.warpAffine(wide, turn, wide.shape), 0.03)

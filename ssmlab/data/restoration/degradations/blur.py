@@ -30,19 +30,27 @@ def shake_kernel(length: int, random: Random) -> np.ndarray:
     return _drawn(path, radius)
 
 
-def tremor_kernel(length: float, random: Random) -> np.ndarray:
-    """A path of ``length`` pixels across, with turns and pauses: a drift, and a few oscillations of falling size."""
+def tremor_path(length: float, random: Random) -> np.ndarray:
+    """``(n, 2)``, ``length`` pixels across, with turns and pauses: a drift, and a few oscillations of falling size."""
     time, cycles = np.linspace(0, 1, _PATH_POINTS)[:, None, None], random.uniform(0.2, 2.2, (4, 1))
     sizes, phases = random.standard_normal((4, 2)) / (0.4 + cycles) ** 2, random.random((4, 2))
     path = (sizes * np.sin(2 * np.pi * (cycles * time + phases))).sum(1)
     path += time[:, 0] * random.standard_normal(2) * random.uniform(0, 3)
-    path = (path - path.mean(0)) * length / np.ptp(path, axis=0).max()
+    return (path - path.mean(0)) * length / np.ptp(path, axis=0).max()
+
+
+def tremor_kernel(length: float, random: Random) -> np.ndarray:
+    return path_kernel(tremor_path(length, random))
+
+
+def path_kernel(path: np.ndarray) -> np.ndarray:
+    """The kernel of ``(n, 2)`` rows and columns, which are passed at equal intervals."""
     return _drawn(path, math.ceil(np.abs(path).max()))
 
 
 def _drawn(path: np.ndarray, radius: int) -> np.ndarray:
     rows, columns = (1 - np.abs(path.T[:, :, None] - np.arange(-radius, radius + 1))).clip(min=0)  # bilinear weights
-    return (rows.T @ columns / _PATH_POINTS).astype(np.float32)
+    return (rows.T @ columns / len(path)).astype(np.float32)
 
 
 def disc_kernel(radius: float) -> np.ndarray:

@@ -15,10 +15,14 @@ def random_kernel(longest: int, random: Random) -> np.ndarray:
     if kind < 0.08:
         return disc_kernel(random.uniform(1.5, longest / 5))
     if kind < 0.11:
-        taps = cv2.getGaussianKernel(longest | 1, random.uniform(1.2, longest / 8), cv2.CV_32F)
-        return kernels.pruned(taps * taps.T, 0.005)
+        return gaussian_kernel(longest / 8, random)
     kernel = shake_kernel(round(length) + 2 | 1, random) if kind < 0.4 else tremor_kernel(length, random)
     return kernels.pruned(cv2.GaussianBlur(np.pad(kernel, 2), (5, 5), random.uniform(0.2, 0.7)), 0.005)
+
+
+def gaussian_kernel(widest: float, random: Random) -> np.ndarray:
+    taps = cv2.getGaussianKernel(round(8 * widest) | 1, random.uniform(1.2, widest), cv2.CV_32F)
+    return kernels.pruned(taps * taps.T, 0.005)
 
 
 def random_gamma(random: Random) -> float:

@@ -1,0 +1,76 @@
+"""Train the network of the built-in ``deblur`` method."""
+
+from typing import Any
+
+import torch
+import torch.nn.functional as F
+from pydantic import NonNegativeFloat, PositiveInt
+from torch import Tensor, nn
+
+from ssmlab.data.loading import Item
+from ssmlab.losses.restoration import fourier_l1, log_error
+from ssmlab.tasks.evaluation import Evaluation
+from ssmlab.tasks.restoration import Restoration
+
+_PARTS = ("degraded", "photo", "clean", "blur")
+
+
+class SceneDeblurring(Restoration):
+    """Trains a ``DeblurNet`` on ``MovingScenes`` to restore each scene, and to say how it was blurred.
+
+    A scene takes far longer to make than to learn from. So the latest ones stay on the device, and each step takes
+    crops of them at random: the data echoing of Choi et al. (2019). A resumed run begins with none.
+
+    Args:
+        crop: The side of those crops.
+        crops: How many are in a step.
+        kept: How many scenes stay.
+        blur_weight: Of the squared error of the blur's map.
+    """
+
+    def __init__(
+        self,
+        network: nn.Module,
+        *,
+        crop: PositiveInt = 160,
+        crops: PositiveInt = 48,
+        kept: PositiveInt = 3000,
+        blur_weight: NonNegativeFloat = 2.0,
+        **settings: Any,
+    ) -> None:
+        super().__init__(network, **settings)
+        self.crop, self.crops, self.kept, self.blur_weight = crop, crops, kept, blur_weight
+        self._scenes: list[Tensor] = []
+
+    def _echoed(self, batch: Item) -> Tensor:
+        """``(crops, 12, crop, crop)``, all flipped alike. The last two channels are a direction, which flips too."""
+        self._scenes = [*self._scenes, *torch.cat([batch[key] for key in _PARTS], 1).half()][-self.kept :]
+        numbers = torch.randint(len(self._scenes), (self.crops,)).tolist()
+        corners = torch.randint(max(1, batch["clean"].shape[-1] - self.crop + 1), (self.crops, 2)).tolist()
+        crops = torch.stack(
+            [self._scenes[n][:, y : y + self.crop, x : x + self.crop] for n, (y, x) in zip(numbers, corners)]
+        )
+        down, across, transposed = torch.randint(2, (3,)).tolist()
+        crops = crops.flip([2] * down + [3] * across)
+        crops = (crops.mT if transposed else crops).contiguous().float()
+        crops[:, -2] *= (-1) ** transposed
+        crops[:, -1] *= (-1) ** (down + across)
+        return crops
+
+    def loss_terms(self, batch: Item) -> dict[str, Tensor]:
+        with torch.autocast(self.device.type, enabled=False):
+            images, clean, blur = self._echoed(batch).split([6, 3, 3], 1)
+        result, estimate = self.network.estimate(images)  # type: ignore[operator]
+        terms = {
+            "log_error": (self.psnr_weight, log_error(result, clean, self.epsilon)),
+            "fourier": (self.fourier_weight, fourier_l1(result, clean)),
+            "blur": (self.blur_weight, F.mse_loss(estimate, blur)),
+        }
+        return self.weighted(terms, result, clean)
+
+    def evaluate(self, item: Item, testing: bool) -> Evaluation:
+        result = self.network(torch.cat([item["degraded"], item["photo"]], 1)).float().clamp(0, 1)
+        images = {"psnr": result, "input_psnr": item["degraded"]}
+        return Evaluation(
+            {key: -10 * float((F.mse_loss(x, item["clean"]) + 1e-5).log10()) for key, x in images.items()}
+        )
