@@ -22,7 +22,7 @@ class LabelMap:
     def numbers(self) -> np.ndarray:
         """``(H, W)`` integers, with the lowest value, the background, as 0."""
         values = self.values.astype(np.int64)
-        if values.ndim == 3 and not np.ptp(values, 2).any():
+        if values.ndim == 3 and (self.values == self.values[..., :1]).all():
             values = values[..., 0]
         elif values.ndim == 3 and self.values.dtype == np.uint8 and values.shape[2] == 3:
             values = values @ np.array([2**16, 2**8, 1])
