@@ -55,6 +55,12 @@ def test_matches_float64(backend, shape, reverse):
     )
 
 
+@pytest.mark.parametrize(("rates", "bias"), [(100, 0), (1e-3, 0), (1, 25), (1, -12)])
+def test_states_that_last_no_time_or_for_ever(rates, bias):
+    inputs = random_inputs(2, 130, 64, 16, 1, 2).map(torch.Tensor.cuda)
+    assert_matches_reference("triton", inputs._replace(A=rates * inputs.A, delta_bias=bias + inputs.delta_bias), 3e-4)
+
+
 @pytest.mark.parametrize("dtype", [torch.float16, torch.bfloat16])
 def test_half_inputs(backend, dtype):
     inputs = random_inputs(2, 300, 32, 16).map(torch.Tensor.cuda)

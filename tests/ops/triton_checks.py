@@ -40,9 +40,13 @@ CASES = [
 def interpret():
     with use_backend("triton"):
         assert scan_backend(torch.device("cpu")) == "triton"  # the first-use check, at the real segment length
-    scan.SEGMENT, scan._CARRY_SEGMENTS, scan._SCRATCH_FLOATS = 12, 2, 32  # tiny inputs then reach every loop
+    scan.SEGMENT, scan._CARRY_SEGMENTS, scan._BACKWARD_PROGRAMS = 12, 2, 2  # tiny inputs then reach every loop
+    scan._CARRY_TILE = 16
     for shape, settings in CASES:
         assert_matches_reference("triton", random_inputs(**shape), **settings)
+    inputs = random_inputs(1, 26, 2, 2)
+    for rates, bias in ((100, 0), (1e-3, 0), (1, 25), (1, -12)):  # the backward pass subtracts sums
+        assert_matches_reference("triton", inputs._replace(A=rates * inputs.A, delta_bias=bias + inputs.delta_bias))
     for dtype, rank in ((torch.float16, 0), (torch.bfloat16, 2)):
         inputs = random_inputs(1, 14, 4, 2, rank=rank)
         halves = {name: getattr(inputs, name).to(dtype) for name in ("u", "delta", "B", "C", "z")}
@@ -90,13 +94,19 @@ def spilled_bytes(kernel, arguments, constants, capability):
     pointers = {torch.float32: "*fp32", torch.bfloat16: "*bf16", torch.float16: "*fp16"}
     options = {name: constants.pop(name) for name in ("num_warps", "enable_fp_fusion") if name in constants}
     named = dict(zip(kernel.arg_names, arguments))
+    constants |= {p.name: named.pop(p.name) for p in kernel.params if p.is_constexpr and p.name in named}
     special = {
         name: 0 if torch.is_tensor(x) else x for name, x in named.items() if name not in kernel.do_not_specialize
     }
     constants |= {name: 1 for name, x in special.items() if x == 1}
     aligned = {(kernel.arg_names.index(name),): [["tt.divisibility", 16]] for name, x in special.items() if x % 16 == 0}
     types = {name: pointers[x.dtype] if torch.is_tensor(x) else "i32" for name, x in named.items()}
-    source = ASTSource(kernel, types | dict.fromkeys(constants, "constexpr"), constants, aligned)
+    source = ASTSource(
+        kernel,
+        {name: types.get(name) if name not in constants else "constexpr" for name in kernel.arg_names},
+        constants,
+        aligned,
+    )
     with tempfile.NamedTemporaryFile(buffering=0) as file:
         file.write(triton.compile(source, target=GPUTarget("cuda", capability, 32), options=options).asm["cubin"])
         usage = subprocess.check_output([triton.knobs.nvidia.cuobjdump.path, "-res-usage", file.name], text=True)

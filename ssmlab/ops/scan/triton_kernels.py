@@ -10,6 +10,10 @@ with its stride from token to token. With a RANK, delta is ``(b, L, RANK)`` and 
 States are ``(b, segments, N, d)``. A comes as ``(N, d)`` too, so that no tile changes its layout, and in units of
 ln 2, for ``exp2``. Offsets of tokens and segments are 64-bit.
 There are no atomic adds, so every result is deterministic.
+
+A program is one warp, which would idle on each step's loads. So every loop fetches the next token before it works on
+the present one. Never pass values along between loop variables that start as one value: Triton's compiler takes them
+for constants, though its interpreter does not.
 """
 
 from typing import TypeAlias
@@ -19,9 +23,9 @@ import triton.language as tl
 
 Pointer: TypeAlias = tl.tensor
 Block: TypeAlias = tl.tensor
+Blocks: TypeAlias = tl.tuple
 
 LN_2 = tl.constexpr(0.6931471805599453)
-PIECE = tl.constexpr(4)  # the steps whose states the backward pass holds in registers
 # Triton would compile anew where one of these is 1 or divides by 16, and so run a kernel that no trial had.
 _STRIDED = ["delta", "B", "C", "matrix", "delta_stride", "B_stride", "C_stride", "matrix_stride"]
 _kernel = triton.jit(do_not_specialize=["length", "segments", "count", "tokens", *_STRIDED])
@@ -55,18 +59,61 @@ def _read(tensor: Pointer, offsets: Block, mask: Block) -> Block:
 
 
 @triton.jit
-def _delta(row: Pointer, weight: Pointer, d: Block, d_in: Block, width: int, RANK: tl.constexpr) -> Block:
-    """One token's step sizes, before the bias and the softplus. ``weight`` is ``(RANK, d)``.
+def _offset(t: Block, steps: Block, REVERSE: tl.constexpr) -> Block:
+    """The tokens from a segment's first to its step ``t``, or to its nearest one if a loop fetches past an end."""
+    t = tl.minimum(tl.maximum(t, 0), steps - 1)
+    return -t if REVERSE else t
 
-    It is read row by row. As a tile, it would leave several lanes to work out each channel's softplus.
+
+@triton.jit
+def _fetch(first: Block, t: Block, sources: Blocks, width: tl.constexpr, RANK: tl.constexpr) -> Blocks:
+    """Load token ``first + t`` of each tensor. They keep their stored types, as a conversion would wait for the load.
+
+    ``rows`` are tensors like u. ``matrices`` are like B, and they and ``delta`` each come with their stride. The
+    brackets keep 64-bit arithmetic out of the loops.
     """
+    rows, matrices, delta, place = sources
+    d, d_in, column, n_in = place
+    values, steps = (), delta[0] + first * delta[1]
+    for i in tl.static_range(len(rows)):
+        values += (tl.load(rows[i] + first * width + (t * width + d), d_in, 0.0),)
+    for i in tl.static_range(0, len(matrices), 2):
+        values += (tl.load(matrices[i] + first * matrices[i + 1] + t * matrices[i + 1] + column, n_in, 0.0),)
     if RANK > 0:
-        raw = tl.load(row).to(tl.float32) * _read(weight, d, d_in)
-        for r in tl.static_range(1, RANK):
-            raw += tl.load(row + r).to(tl.float32) * _read(weight + r * width, d, d_in)
+        parts = ()
+        for r in tl.static_range(RANK):
+            parts += (tl.load(steps + t * delta[1] + r),)
     else:
-        raw = _read(row, d, d_in)
-    return raw
+        parts = (tl.load(steps + (t * delta[1] + d), d_in, 0.0),)
+    return values, parts
+
+
+@triton.jit
+def _floats(values: Blocks) -> Blocks:
+    converted = ()
+    for i in tl.static_range(len(values)):
+        converted += (values[i].to(tl.float32),)
+    return converted
+
+
+@triton.jit
+def _projection(weight: Pointer, d: Block, d_in: Block, width: int, RANK: tl.constexpr) -> Blocks:
+    """The rows of ``weight``, ``(RANK, d)``. As a tile, they would leave several lanes to work out each softplus."""
+    rows = (_read(weight, d, d_in),)
+    for r in tl.static_range(1, RANK):
+        rows += (_read(weight + r * width, d, d_in),)
+    return rows
+
+
+@triton.jit
+def _project(parts: Blocks, projection: Blocks, bias: Block, RANK: tl.constexpr) -> Block:
+    """One token's step sizes before the softplus."""
+    if RANK > 0:
+        for r in tl.static_range(RANK):
+            bias += parts[r].to(tl.float32) * projection[r]
+    else:
+        bias += parts[0].to(tl.float32)
+    return bias
 
 
 @triton.jit
@@ -82,7 +129,7 @@ def _step_size(raw: Block, SOFTPLUS: tl.constexpr) -> Block:
 def summarise(
     values: Pointer, delta: Pointer, A: Pointer, matrix: Pointer, z: Pointer, bias: Pointer,
     sums: Pointer, elapsed: Pointer, matrix_stride: int,
-    weight: Pointer, delta_stride: int, length: int, width: int, size: int, groups: int,
+    weight: Pointer, delta_stride: int, length: int, width: tl.constexpr, size: tl.constexpr, groups: tl.constexpr,
     SEGMENT: tl.constexpr, BLOCK_N: tl.constexpr, BLOCK_D: tl.constexpr, RANK: tl.constexpr,
     SOFTPLUS: tl.constexpr, REVERSE: tl.constexpr, GATED: tl.constexpr, GRADIENT: tl.constexpr,
 ) -> None:  # fmt: skip
@@ -93,17 +140,18 @@ def summarise(
     index = tl.program_id(0).to(tl.int64)
     group, d, n, d_in, n_in, rates = _tile(A, width, size, groups, BLOCK_N, BLOCK_D)
     first, steps, _ = _segment(index, length, SEGMENT, REVERSE)
-    offset = _read(bias, d, d_in)
+    offset, projection = _read(bias, d, d_in), _projection(weight, d, d_in, width, RANK)
     total, time = tl.zeros((BLOCK_N, BLOCK_D), tl.float32), tl.zeros((BLOCK_D,), tl.float32)
+    sources = (values, z), (matrix, matrix_stride), (delta, delta_stride), (d, d_in, group * size + n, n_in)
+    ahead = _fetch(first, 0, sources, width, RANK)
     for t in range(steps):
-        token = first - t if REVERSE else first + t
-        dt = _step_size(_delta(delta + token * delta_stride, weight, d, d_in, width, RANK) + offset, SOFTPLUS)
-        value = _read(values, token * width + d, d_in)
-        column = _read(matrix + token * matrix_stride, group * size + n, n_in)
+        loaded, parts = ahead
+        ahead = _fetch(first, _offset(t + 1, steps, REVERSE), sources, width, RANK)
+        value, gate, column = _floats(loaded)  # the compiler drops the loads of a gate that is not used
+        dt = _step_size(_project(parts, projection, offset, RANK), SOFTPLUS)
         time += dt
         if GRADIENT:
             if GATED:
-                gate = _read(z, token * width + d, d_in)
                 value *= gate * tl.sigmoid(gate)
             total += tl.exp2(time[None, :] * rates) * value[None, :] * column[:, None]
         else:
@@ -153,7 +201,7 @@ def carry(
 def scan_forward(
     u: Pointer, delta: Pointer, A: Pointer, B: Pointer, C: Pointer, D: Pointer, z: Pointer, bias: Pointer,
     states: Pointer, y: Pointer, last: Pointer, B_stride: int, C_stride: int,
-    weight: Pointer, delta_stride: int, length: int, width: int, size: int, groups: int,
+    weight: Pointer, delta_stride: int, length: int, width: tl.constexpr, size: tl.constexpr, groups: tl.constexpr,
     SEGMENT: tl.constexpr, BLOCK_N: tl.constexpr, BLOCK_D: tl.constexpr, RANK: tl.constexpr,
     SOFTPLUS: tl.constexpr, REVERSE: tl.constexpr, GATED: tl.constexpr, CARRIED: tl.constexpr, KEEP_LAST: tl.constexpr,
 ) -> None:  # fmt: skip
@@ -161,20 +209,21 @@ def scan_forward(
     group, d, n, d_in, n_in, rates = _tile(A, width, size, groups, BLOCK_N, BLOCK_D)
     first, steps, ends = _segment(index, length, SEGMENT, REVERSE)
     offset, skip, inside = _read(bias, d, d_in), _read(D, d, d_in), n_in[:, None] & d_in[None, :]
-    h, column = tl.zeros((BLOCK_N, BLOCK_D), tl.float32), group * size + n
+    h, projection = tl.zeros((BLOCK_N, BLOCK_D), tl.float32), _projection(weight, d, d_in, width, RANK)
     if CARRIED:
         h = _read(states, (index * size + n[:, None]) * width + d[None, :], inside)
+    sources = (u, z), (B, B_stride, C, C_stride), (delta, delta_stride), (d, d_in, group * size + n, n_in)
+    ahead = _fetch(first, 0, sources, width, RANK)
     for t in range(steps):
-        token = first - t if REVERSE else first + t
-        row = token * width + d
-        dt = _step_size(_delta(delta + token * delta_stride, weight, d, d_in, width, RANK) + offset, SOFTPLUS)
-        value, b = _read(u, row, d_in), _read(B + token * B_stride, column, n_in)
+        loaded, parts = ahead
+        ahead = _fetch(first, _offset(t + 1, steps, REVERSE), sources, width, RANK)
+        value, gate, b, c = _floats(loaded)
+        dt = _step_size(_project(parts, projection, offset, RANK), SOFTPLUS)
         h = tl.exp2(dt[None, :] * rates) * h + (dt * value)[None, :] * b[:, None]
-        out = tl.sum(h * _read(C + token * C_stride, column, n_in)[:, None], 0) + skip * value
+        out = tl.sum(h * c[:, None], 0) + skip * value
         if GATED:
-            gate = _read(z, row, d_in)
             out *= gate * tl.sigmoid(gate)
-        tl.store(y + row, out, d_in)
+        tl.store(y + first * width + ((-t if REVERSE else t) * width + d), out, d_in)
     if KEEP_LAST:  # noqa: SIM102 (one test is made when compiling, and one when running)
         if ends:
             tl.store(last + (first // length * width + d[None, :]) * size + n[:, None], h, inside)
@@ -186,14 +235,20 @@ def scan_backward(
     states: Pointer, dstates: Pointer, dy: Pointer, scratch: Pointer,
     du: Pointer, ddelta: Pointer, dz: Pointer, dB: Pointer, dC: Pointer, dparameters: Pointer,
     count: int, tokens: int, B_stride: int, C_stride: int,
-    weight: Pointer, delta_stride: int, length: int, width: int, size: int, groups: int,
+    weight: Pointer, delta_stride: int, length: int, width: tl.constexpr, size: tl.constexpr, groups: tl.constexpr,
     SEGMENT: tl.constexpr, BLOCK_N: tl.constexpr, BLOCK_D: tl.constexpr, RANK: tl.constexpr, BLOCK_R: tl.constexpr,
     SOFTPLUS: tl.constexpr, REVERSE: tl.constexpr, GATED: tl.constexpr, CARRIED: tl.constexpr, SEEDED: tl.constexpr,
 ) -> None:  # fmt: skip
-    """A program takes every n-th of the ``count`` segments, and recomputes each one's states in two stages.
+    """A program takes every n-th of the ``count`` segments, and walks each one forwards and then backwards.
 
-    It first stores the state before each piece of four steps in its own ``scratch``. Then, from the last piece back,
-    it recomputes a piece's states into a stack of registers, and takes them off again as the gradient passes.
+    No step's state is stored. The forward walk has the states, and gives dC and dz. The backward walk has their
+    gradients, and gives dB and du. Only the gradient of a step's log decay needs both: q = dh * decayed, the state
+    before the step's input is added. With ``later`` as the part of dh that comes from the steps after it,
+
+        q[t] = q[t + 1] + dout[t] * C[t] * decayed[t] - later[t] * B[t] * dt[t] * u[t]
+
+    and each walk has one of those products. A's gradient is their sum, weighted by the time since the segment began.
+    The step size's needs the first one's sum over the state at each step, which waits in the program's ``scratch``.
 
     dB and dC are ``(channel blocks, tokens, N)``, as is ddelta with a RANK, and dparameters is
     ``(programs, N + 2 + RANK, d)``, for A, D, the bias and the weight. All are shares to be summed.
@@ -203,73 +258,77 @@ def scan_backward(
     offset, skip, inside = _read(bias, d, d_in), _read(D, d, d_in), n_in[:, None] & d_in[None, :]
     r = tl.arange(0, BLOCK_R)
     projected = (r < RANK)[:, None] & d_in[None, :]
-    projection = _read(weight, r[:, None] * width + d[None, :], projected)
-    column, cell = group * size + n, tl.arange(0, BLOCK_N)[:, None] * BLOCK_D + tl.arange(0, BLOCK_D)[None, :]
-    own = scratch + (program * tl.num_programs(1) + block) * (SEGMENT // PIECE * BLOCK_N * BLOCK_D)
+    projection, transposed = _projection(weight, d, d_in, width, RANK), _read(weight, r[:, None] * width + d, projected)
+    own = scratch + (program * tl.num_programs(1) + block) * (SEGMENT * BLOCK_D) + tl.arange(0, BLOCK_D)
+    sources = (u, z, dy), (B, B_stride, C, C_stride), (delta, delta_stride), (d, d_in, group * size + n, n_in)
     dA, dweight = tl.zeros((BLOCK_N, BLOCK_D), tl.float32), tl.zeros((BLOCK_R, BLOCK_D), tl.float32)
     dD, dbias = tl.zeros((BLOCK_D,), tl.float32), tl.zeros((BLOCK_D,), tl.float32)
     for turn in range((count - 1 - tl.program_id(0)) // tl.num_programs(0) + 1):
         index = program + turn * tl.num_programs(0).to(tl.int64)
         first, steps, _ends = _segment(index, length, SEGMENT, REVERSE)
-        h, dh = tl.zeros((BLOCK_N, BLOCK_D), tl.float32), tl.zeros((BLOCK_N, BLOCK_D), tl.float32)
+        share = block * tokens + first
+        h, time = tl.zeros((BLOCK_N, BLOCK_D), tl.float32), tl.zeros((BLOCK_D,), tl.float32)
         if CARRIED:
             h = _read(states, (index * size + n[:, None]) * width + d[None, :], inside)
+        ahead, decayed = _fetch(first, 0, sources, width, RANK), tl.zeros((BLOCK_N, BLOCK_D), tl.float32)
+        for t in range(steps):
+            at = -t if REVERSE else t
+            loaded, parts = ahead
+            ahead = _fetch(first, _offset(t + 1, steps, REVERSE), sources, width, RANK)
+            value, gate, dout, b, c = _floats(loaded)
+            dt = _step_size(_project(parts, projection, offset, RANK), SOFTPLUS)
+            time += dt
+            decayed = tl.exp2(dt[None, :] * rates) * h
+            h = decayed + (dt * value)[None, :] * b[:, None]
+            if GATED:
+                opened, out = tl.sigmoid(gate), tl.sum(h * c[:, None], 0) + skip * value
+                tl.store(
+                    dz + first * width + (at * width + d), dout * out * opened * (1.0 + gate * (1.0 - opened)), d_in
+                )
+                dout *= gate * opened
+            tl.store(dC + share * size + (at * size + n), tl.sum(h * dout[None, :], 1), n_in)
+            read = decayed * c[:, None]
+            tl.store(own + t * BLOCK_D, dout * tl.sum(read * rates, 0))
+            dA += read * (dout * time)[None, :]
+            dD += dout * value
+        later = tl.zeros((BLOCK_N, BLOCK_D), tl.float32)
         if SEEDED:
-            dh = _read(dstates, (index * size + n[:, None]) * width + d[None, :], inside)
-        last_piece = (steps - 1) // PIECE
-        for t in range(last_piece * PIECE):
-            if t % PIECE.value == 0:
-                tl.store(own + t // PIECE.value * (BLOCK_N * BLOCK_D) + cell, h)
-            token = first - t if REVERSE else first + t
-            dt = _step_size(_delta(delta + token * delta_stride, weight, d, d_in, width, RANK) + offset, SOFTPLUS)
-            x = dt * _read(u, token * width + d, d_in)
-            h = tl.exp2(dt[None, :] * rates) * h + x[None, :] * _read(B + token * B_stride, column, n_in)[:, None]
+            later = _read(dstates, (index * size + n[:, None]) * width + d[None, :], inside)
+        dA += later * decayed * time[None, :]  # the last step's q[t + 1] and second product, which nearly cancel
+        q = tl.sum(later * decayed * rates, 0)
         tl.debug_barrier()  # another thread may read what this one wrote
-        for pieces_done in range(last_piece + 1):
-            begin = (last_piece - pieces_done) * PIECE
-            end = tl.minimum(begin + PIECE, steps)
-            top, second, third, fourth = h, h, h, h  # each a state that has decayed, before its step's input is added
-            for t in range(begin, end):
-                token = first - t if REVERSE else first + t
-                dt = _step_size(_delta(delta + token * delta_stride, weight, d, d_in, width, RANK) + offset, SOFTPLUS)
-                top, second, third, fourth = tl.exp2(dt[None, :] * rates) * h, top, second, third
-                x = dt * _read(u, token * width + d, d_in)
-                h = top + x[None, :] * _read(B + token * B_stride, column, n_in)[:, None]
-            for back in range(end - begin):
-                token = first - (end - 1 - back) if REVERSE else first + (end - 1 - back)
-                row, share = token * width + d, block * tokens + token
-                raw = _delta(delta + token * delta_stride, weight, d, d_in, width, RANK) + offset
-                dt, value, dout = _step_size(raw, SOFTPLUS), _read(u, row, d_in), _read(dy, row, d_in)
-                b = _read(B + token * B_stride, column, n_in)[:, None]
-                c = _read(C + token * C_stride, column, n_in)[:, None]
-                state = top + (dt * value)[None, :] * b
-                if GATED:
-                    gate = _read(z, row, d_in)
-                    opened = tl.sigmoid(gate)
-                    out = tl.sum(state * c, 0) + skip * value
-                    tl.store(dz + row, dout * out * opened * (1.0 + gate * (1.0 - opened)), d_in)
-                    dout *= gate * opened
-                dh += dout[None, :] * c
-                tl.store(dC + share * size + n, tl.sum(state * dout[None, :], 1), n_in)
-                tl.store(dB + share * size + n, tl.sum(dh * (dt * value)[None, :], 1), n_in)
-                dx = tl.sum(dh * b, 0)
-                ddt = tl.sum(dh * top * rates, 0) * LN_2 + dx * value
-                if SOFTPLUS:
-                    ddt *= tl.sigmoid(raw)
-                tl.store(du + row, dx * dt + dout * skip, d_in)
-                if RANK > 0:
-                    tl.store(ddelta + share * RANK + r, tl.sum(projection * ddt[None, :], 1), r < RANK)
-                    dweight += _read(delta + token * delta_stride, r, r < RANK)[:, None] * ddt[None, :]
-                else:
-                    tl.store(ddelta + row, ddt, d_in)
-                dA += dh * top * dt[None, :]
-                dD += dout * value
-                dbias += ddt
-                dh *= tl.exp2(dt[None, :] * rates)
-                top, second, third = second, third, fourth
-            h = tl.zeros((BLOCK_N, BLOCK_D), tl.float32)  # so that no register keeps the old one through that loop
-            if begin > 0:
-                h = tl.load(own + (begin // PIECE - 1) * (BLOCK_N * BLOCK_D) + cell)
+        waiting = tl.load(own + (steps - 1) * BLOCK_D)
+        for back in range(steps):  # the last token is in ``ahead`` already
+            step = steps - 1 - back
+            at = -step if REVERSE else step
+            loaded, parts = ahead
+            q += waiting
+            ahead = _fetch(first, _offset(step - 1, steps, REVERSE), sources, width, RANK)
+            waiting = tl.load(own + tl.maximum(step - 1, 0) * BLOCK_D)
+            value, gate, dout, b, c = _floats(loaded)
+            raw = _project(parts, projection, offset, RANK)
+            dt = _step_size(raw, SOFTPLUS)
+            x = dt * value
+            if GATED:
+                dout *= gate * tl.sigmoid(gate)
+            dh, later = later + dout[None, :] * c[:, None], later * b[:, None]
+            tl.store(dB + share * size + (at * size + n), tl.sum(dh * x[None, :], 1), n_in)
+            x = tl.where(back > 0, x, 0.0)
+            q -= x * tl.sum(later * rates, 0)
+            dA -= later * (x * time)[None, :]
+            time -= dt
+            dx = tl.sum(dh * b[:, None], 0)
+            ddt = q * LN_2 + dx * value
+            if SOFTPLUS:
+                ddt *= tl.sigmoid(raw)
+            tl.store(du + first * width + (at * width + d), dx * dt + dout * skip, d_in)
+            if RANK > 0:
+                tl.store(ddelta + share * RANK + (at * RANK + r), tl.sum(transposed * ddt[None, :], 1), r < RANK)
+                dweight += _read(delta + first * delta_stride, at * delta_stride + r, r < RANK)[:, None] * ddt[None, :]
+            else:
+                tl.store(ddelta + first * width + (at * width + d), ddt, d_in)
+            dbias += ddt
+            later = dh * tl.exp2(dt[None, :] * rates)
         tl.debug_barrier()
     totals = dparameters + program * (size + 2 + RANK) * width + d
     tl.store(totals[None, :] + n[:, None] * width, dA, inside)

@@ -9,14 +9,13 @@ from torch import Tensor
 
 from ssmlab.ops.scan import triton_kernels as kernels
 from ssmlab.ops.scan.inputs import ScanInputs
-from ssmlab.ops.scan.triton_kernels import PIECE
 
 SEGMENT = 64
-_CARRY_SEGMENTS, _CARRY_ENTRIES = 128, 8
-_ENTRIES_A_WARP = 512
+_CARRY_SEGMENTS, _CARRY_TILE = 128, 1024
+_CHANNELS, _ENTRIES_A_WARP = 32, 512
 _MAX_RANK = 8  # a wider projection of the step size would not fit in registers, and is left to a matrix product
 FMA = {"enable_fp_fusion": True}  # Triton's default only up to 3.9
-_SCRATCH_FLOATS = 2**24  # the most that the backward pass holds of recomputed states, whatever the input's size
+_BACKWARD_PROGRAMS = 8192  # at most; each has scratch memory and a share of the parameters' gradients
 
 
 def states_shape(batch: int, length: int, width: int, state_size: int) -> tuple[int, ...]:
@@ -46,11 +45,11 @@ class _Launcher:
         self.z = self.u if z is None else z.contiguous()
         self.sizes, self.segments = (length, width, size, groups), triton.cdiv(length, SEGMENT)
         block_n = triton.next_power_of_2(size)
-        block_d = min(32, triton.next_power_of_2(width // groups), max(1, 8 * _ENTRIES_A_WARP // block_n))
-        self.tile, self.blocks = block_n * block_d, groups * triton.cdiv(width // groups, block_d)
+        block_d = min(_CHANNELS, triton.next_power_of_2(width // groups), max(1, 8 * _ENTRIES_A_WARP // block_n))
+        self.blocks = groups * triton.cdiv(width // groups, block_d)
         self.options = {"SEGMENT": SEGMENT, "BLOCK_N": block_n, "BLOCK_D": block_d, "RANK": self.rank}
         self.options |= {"SOFTPLUS": softplus, "REVERSE": reverse, "GATED": z is not None}
-        self.options["num_warps"] = min(8, max(1, self.tile // _ENTRIES_A_WARP))
+        self.options["num_warps"] = min(8, max(1, block_n * block_d // _ENTRIES_A_WARP))
 
     def floats(self, *shape: int) -> Tensor:
         return self.u.new_empty(shape, dtype=torch.float32)
@@ -73,9 +72,10 @@ class _Launcher:
         sums, elapsed = torch.empty_like(incoming), self.floats(self.batch, self.segments, width)
         arguments = values, self.delta, self.A, matrix, self.z, self.bias, sums, elapsed, matrix.stride(0)
         self.launch(kernels.summarise, self.batch * self.segments, *arguments, GRADIENT=gradient)
-        tile = {"BLOCK_S": min(_CARRY_SEGMENTS, triton.next_power_of_2(self.segments)), "BLOCK_E": _CARRY_ENTRIES}
+        segments = min(_CARRY_SEGMENTS, triton.next_power_of_2(self.segments))
+        tile = {"BLOCK_S": segments, "BLOCK_E": _CARRY_TILE // segments}
         with torch.cuda.device_of(self.u):
-            kernels.carry[(self.batch * triton.cdiv(size * width, _CARRY_ENTRIES),)](
+            kernels.carry[(self.batch * triton.cdiv(size * width, tile["BLOCK_E"]),)](
                 sums,
                 elapsed,
                 self.A,
@@ -119,9 +119,8 @@ def backward(
         dstates[:, -1] = dlast.mT
     if carried:
         scan.chain(dy, scan.C, dstates, gradient=True, given=dlast is not None)
-    pieces, rank = SEGMENT // PIECE.value, scan.rank
-    programs = min(count, max(1, _SCRATCH_FLOATS // (scan.blocks * pieces * scan.tile)))
-    scratch = scan.floats(programs, scan.blocks, pieces, scan.tile)
+    programs, rank = min(count, max(1, _BACKWARD_PROGRAMS // scan.blocks)), scan.rank
+    scratch = scan.floats(programs, scan.blocks, SEGMENT, scan.options["BLOCK_D"])
     du, dparameters = torch.empty_like(scan.u), scan.floats(programs, size + 2 + rank, width)
     ddelta = scan.floats(scan.blocks, batch, length, rank) if rank else scan.delta.new_empty(scan.u.shape)
     dz = du if inputs.z is None else torch.empty_like(scan.z)
