@@ -9,6 +9,7 @@ checkpoint_minutes: 2 # and after this long
 precision: 32-true # or bf16-mixed, 16-mixed
 matmul_precision: highest # or high, medium: faster float32 products on a GPU
 compile: false # or true, or torch.compile's arguments
+cuda_graphs: auto # replay each step on a GPU with no Python; auto does if the run has no code or callback of your own
 gradient_clip_val: null # the largest norm of the whole gradient
 ema_decay: null # e.g. 0.999: validate, test and keep a moving average of the weights
 micro_batch: null # samples that go through a device at once; by default as many as fit in half of the free memory

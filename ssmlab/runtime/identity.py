@@ -23,8 +23,9 @@ _IMMATERIAL = re.compile(
     | (teacher\.)?optimizer\.(fused|foreach|capturable)
     | teacher\.checkpoint | test\.(pictures|_target_)
     | trainer\.(_target_|max_time|log_every_n_steps|checkpoint_\w+|micro_batch|accumulate_grad_batches
-        |activation_checkpointing|deterministic|compile|accelerator|devices|num_nodes|strategy|find_unused_parameters
-        |enable_\w+|profiler|benchmark|detect_anomaly|default_root_dir|inference_mode|num_sanity_val_steps)(\..*)?""",
+        |activation_checkpointing|deterministic|compile|cuda_graphs|accelerator|devices|num_nodes|strategy
+        |find_unused_parameters|enable_\w+|profiler|benchmark|detect_anomaly|default_root_dir|inference_mode
+        |num_sanity_val_steps)(\..*)?""",
     re.VERBOSE,
 )
 _TESTING = re.compile(

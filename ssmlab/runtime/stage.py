@@ -140,7 +140,19 @@ def step_callbacks(plan: Plan) -> list[Callback]:
     micro_batches = training.MicroBatches(settings.micro_batch)
     ours = [training.ExactResume(plan.config["seed"]), micro_batches, ShowStart(micro_batches, settings.arguments)]
     ours.append(training.StopIfNotFinite())
+    ours += [training.CudaGraphs()] if _replays_steps(plan) else []
     return ours + ([training.MovingAverage(settings.ema_decay)] if settings.ema_decay else [])
+
+
+def _replays_steps(plan: Plan) -> bool:
+    """Whether to use CUDA graphs. By default, only where no other code could change what a step computes."""
+    settings = plan.settings
+    if settings.cuda_graphs != "auto":
+        return settings.cuda_graphs
+    parts = [*plan.task.modules(), *(term["loss"] for term in plan.task.losses.values())]
+    foreign = any(getattr(part, "__module__", "").split(".")[0] not in ("ssmlab", "torch") for part in parts)
+    acting = any(key.startswith("callbacks.") for key in plan.identity)
+    return not (foreign or acting or settings.compile or settings.activation_checkpointing or count_ranks() > 1)
 
 
 def _build_group(plan: Plan, group: str, base: type[Member], offered: dict[str, Any]) -> list[Member]:

@@ -38,6 +38,7 @@ class TrainerSettings:
         precision: str = "32-true",
         matmul_precision: Literal["highest", "high", "medium"] = "highest",
         compile: bool | dict[str, Any] = False,
+        cuda_graphs: bool | Literal["auto"] = "auto",
         gradient_clip_val: PositiveFloat | None = None,
         ema_decay: Annotated[float, Field(gt=0, lt=1)] | None = None,
         micro_batch: PositiveInt | None = None,
@@ -54,7 +55,10 @@ class TrainerSettings:
         self.checkpoint_every_n_steps, self.checkpoint_minutes = checkpoint_every_n_steps, checkpoint_minutes
         self.matmul_precision, self.compile, self.ema_decay = matmul_precision, compile, ema_decay
         self.micro_batch, self.activation_checkpointing = micro_batch, activation_checkpointing
-        self.find_unused_parameters = find_unused_parameters
+        self.find_unused_parameters, self.cuda_graphs = find_unused_parameters, cuda_graphs
+        if cuda_graphs is True and (compile or activation_checkpointing):
+            other = "compile" if compile else "activation_checkpointing"
+            raise UserError(f"trainer.cuda_graphs=true does not work with trainer.{other}. Leave one of them out.")
         self.deadline = time.monotonic() + (Timer(max_time).time_remaining() or math.inf)
         automatic = "cuda" if torch.cuda.is_available() else "cpu"  # not MPS, which has no fused kernel
         self.arguments: dict[str, Any] = {

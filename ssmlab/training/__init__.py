@@ -2,6 +2,7 @@
 
 from ssmlab.training.averaging import MovingAverage
 from ssmlab.training.checkpoints import Checkpoints, SafeCheckpointIO
+from ssmlab.training.cuda_graphs import CudaGraphs
 from ssmlab.training.dashboard import LogPictures, LogVitals
 from ssmlab.training.finite import StopIfNotFinite
 from ssmlab.training.history import HistoryLogger, StepLog
@@ -15,6 +16,7 @@ from ssmlab.training.signals import SaveOnSignal, Stopped
 
 __all__ = [
     "Checkpoints",
+    "CudaGraphs",
     "ExactResume",
     "HistoryLogger",
     "LogPictures",
