@@ -43,7 +43,7 @@ from ssmlab.tasks.registration import score_field
 Case = tuple[Tensor, Tensor, Tensor]  # moving, fixed and the true field
 Method = Callable[[Tensor, Tensor], Tensor]
 _FOR_LARGE = ((128, 4), (128, 2), (256, 2), (512, 2), (256, 1))  # the grid's spacing, and the pyramid's levels
-_FOR_SMALL = ((32, 2), (16, 2), (16, 3), (8, 3))
+_FOR_SMALL = ((16, 2), (8, 2), (8, 3), (4, 3))
 _SMALL_SIDE = 256
 _BSPLINE_MESH, _BSPLINE_DEVIATION = (4, 3), 20.0
 

@@ -56,7 +56,7 @@ def _pair_lines(comparison: Comparison, name: str, window: Window | None) -> lis
 
     before = f"unregistered\n{_pair_score(first, name, 'input_')}"
     results: list[tuple[str, np.ndarray] | None] = [
-        panel(f"{_wrapped(captions[_FIXED])}\n{_wrapped(name)}", pair[_FIXED]),
+        panel(f"{_wrapped(captions[_FIXED])}\n{_wrapped(name, 20)}", pair[_FIXED]),
         panel(before, pair[_MOVING if outlined else _BEFORE]),
     ]
     wheel = np.dstack(np.meshgrid(*[np.linspace(-1, 1, 129)] * 2))
@@ -79,7 +79,7 @@ def _pair_lines(comparison: Comparison, name: str, window: Window | None) -> lis
 def _pair_score(run: Run, name: str, prefix: str = "", keys: Sequence[str] = _PAIR_SCORES) -> str:
     scores = run.by_name.get(name, {})
     key = next((key for key in keys if scores.get(prefix + key)), None)
-    return f"{title_of(key)}: {format_score(key, float(scores[prefix + key]))}" if key else ""
+    return _wrapped(f"{title_of(key)}: {format_score(key, float(scores[prefix + key]))}", 22) if key else ""
 
 
 def _check_window(window: Window | None, image: np.ndarray, name: str) -> None:
@@ -88,8 +88,8 @@ def _check_window(window: Window | None, image: np.ndarray, name: str) -> None:
         raise UserError(f"--crop does not fit in the picture of {name}, which is {width}x{height}. Give another.")
 
 
-def _wrapped(text: str) -> str:
-    return textwrap.fill(text, 26, max_lines=3, placeholder="…")
+def _wrapped(text: str, width: int = 26) -> str:
+    return textwrap.fill(text, width, max_lines=3, placeholder="…")
 
 
 def receptive_field_figure(comparison: Comparison) -> Figure | None:
