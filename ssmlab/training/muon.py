@@ -28,10 +28,11 @@ def orthogonalise(matrices: Tensor) -> Tensor:
     if matrices.shape[-2] > matrices.shape[-1]:
         return orthogonalise(matrices.mT).mT
     x = matrices / matrices.norm(dim=(-2, -1), keepdim=True).clamp_min(1e-20)
+    x = x.reshape(-1, *x.shape[-2:])
     for _ in range(5):
-        gram = x @ x.mT
-        x = 3.4445 * x + (2.0315 * gram @ gram - 4.775 * gram) @ x
-    return x
+        gram = x.bmm(x.mT)
+        x = x.baddbmm(gram.baddbmm(gram, gram, beta=-4.775, alpha=2.0315), x, beta=3.4445)
+    return x.view(matrices.shape)
 
 
 class Muon(Optimizer):
@@ -74,17 +75,17 @@ class Muon(Optimizer):
     @torch.no_grad()
     def _step_matrices(self, weights: list[Any], group: dict[str, Any]) -> None:
         """Update weights of one shape, which are orthogonalised as one batch."""
-        directions = []
         for weight in weights:
             if not self.state[weight]:
                 self.state[weight]["momentum"] = torch.zeros_like(weight)
-            average = self.state[weight]["momentum"].lerp_(weight.grad, 1 - group["momentum"])
-            directions.append(weight.grad.lerp(average, group["momentum"]).flatten(1))
+        gradients, averages = [w.grad for w in weights], [self.state[w]["momentum"] for w in weights]
+        torch._foreach_lerp_(averages, gradients, 1 - group["momentum"])
+        directions = torch.stack(torch._foreach_lerp(gradients, averages, group["momentum"]))
         with torch.autocast(weights[0].device.type, enabled=False):
-            updates = orthogonalise(torch.stack(directions))
+            updates = orthogonalise(directions.flatten(2))
         rate = group["lr"] * _ADAM_RMS * max(updates.shape[1:]) ** 0.5
-        for weight, update in zip(weights, updates):
-            weight.mul_(1 - group["lr"] * group["weight_decay"]).sub_(update.reshape(weight.shape), alpha=rate)
+        torch._foreach_mul_(weights, 1 - group["lr"] * group["weight_decay"])
+        torch._foreach_sub_(weights, updates.reshape(directions.shape).unbind(), alpha=rate)
 
     @torch.no_grad()
     def _step_elements(self, weights: list[Any], group: dict[str, Any]) -> None:
