@@ -24,10 +24,10 @@ def refine(moving: Tensor, fixed: Tensor, field: Tensor, spacing: int, stiffness
     size = fixed.shape[2:]
     controls = [math.ceil(length / spacing) + 1 for length in size]
     coarse = [max(2, length // 4) for length in size]
+    down, across = (_bicubic_basis(*counts).to(field.device) for counts in zip(controls, coarse))
 
     def corrected(velocity: Tensor) -> tuple[Tensor, Tensor]:
-        dense = F.interpolate(velocity, coarse, mode="bicubic", align_corners=True) / 4
-        correction = resize_field(integrate(dense, 4), size)
+        correction = resize_field(integrate(down @ velocity @ across.T / 4, 4), size)
         return compose(field, correction), correction
 
     with torch.enable_grad(), torch.autocast(field.device.type, enabled=False):
@@ -43,3 +43,8 @@ def refine(moving: Tensor, fixed: Tensor, field: Tensor, spacing: int, stiffness
             loss.backward()
             optimizer.step()
     return corrected(velocity.detach())[0]
+
+
+def _bicubic_basis(controls: int, length: int) -> Tensor:
+    """``(length, controls)``: bicubic enlargement as a matrix, whose gradient is deterministic on a GPU too."""
+    return F.interpolate(torch.eye(controls)[None, None], (length, controls), mode="bicubic", align_corners=True)[0, 0]
