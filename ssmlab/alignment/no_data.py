@@ -9,6 +9,7 @@ import numpy as np
 from ssmlab.alignment.transform import cell_centres
 
 _SIDE = 400  # of the copy on which a frame is looked for
+_LEAST_EDGE = 32  # pixels: over fewer, any small object's outline is about straight
 _FILL_TOLERANCE = 0.03  # of the range of values: JPEG leaves a black border nearly, not exactly, black
 
 
@@ -45,10 +46,16 @@ def frame(image: np.ndarray) -> np.ndarray | None:
     beyond = [
         distance > -2.5
         for distance in (*_straight_edges(outline, inner, points), *_circle(inner, points))
-        if content[distance > 3].sum() <= 0.1 * (distance > 3).sum()  # a caption may stand in the surround
+        if _is_plain(content, distance > 3)
     ]
     surround = np.any(beyond, 0)
     return surround if beyond and not surround.all() and np.nanstd(small[~surround]) > _FILL_TOLERANCE else None
+
+
+def _is_plain(content: np.ndarray, outside: np.ndarray) -> bool:
+    """Whether no more than a caption stands ``outside``. Where that is most of the image, it is the subject instead."""
+    share = 0.001 if outside.mean() > 2 / 3 else 0.1
+    return bool(content[outside].sum() <= min(share * outside.sum(), 0.2 * content[~outside].sum()))
 
 
 def _straight_edges(outline: np.ndarray, inner: np.ndarray, points: np.ndarray) -> list[np.ndarray]:
@@ -68,7 +75,7 @@ def _straight_edges(outline: np.ndarray, inner: np.ndarray, points: np.ndarray) 
         normal *= np.sign((corner - corners.mean(0)) @ normal)
         crosses = all(min(x, y, width - 1 - x, height - 1 - y) <= 2 for x, y in (corner, end))
         follows = (np.abs((inner - corner) @ normal) < 1.5).sum() > 0.6 * np.abs(end - corner).max()
-        if follows and (crosses or length > 0.25 * min(np.ptp(corners, axis=0))):
+        if follows and (crosses or length > max(_LEAST_EDGE, 0.25 * min(np.ptp(corners, axis=0)))):
             found.append((points - corner) @ normal)
             straight += length
     return found if straight > 0.6 * perimeter else []  # a round outline has some flat stretches too
