@@ -20,7 +20,7 @@ schedule:
   _target_: ssmlab.training.Schedule
   shape: polynomial
   power: 1.0
-  warmup_steps: 30
+  warmup_steps: 80
 
 trainer:
   max_steps: 8000

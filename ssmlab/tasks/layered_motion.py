@@ -1,5 +1,6 @@
 """Train the network that lets the built-in ``multimodal`` method follow parts that move on their own."""
 
+import math
 from typing import ClassVar
 
 import torch
@@ -35,7 +36,7 @@ class LayeredMotion(Task):
         pair = render(batch)
         motion = self.network.estimate(pair.moving, pair.fixed)
         fields = torch.stack([motion.field, *(resize_field(x, pair.field.shape[2:]) for x in motion.earlier[::-1])], 1)
-        weights = _FADE ** torch.arange(fields.shape[1], device=fields.device)
+        weights = (math.log(_FADE) * torch.arange(fields.shape[1], device=fields.device)).exp()
         visible, errors = _visible(pair), ((fields - pair.field[:, None]).square().sum(2) + 1e-3).sqrt()
         robust = (errors + 0.25) ** 0.7 * (_HIDDEN_WEIGHT + (1 - _HIDDEN_WEIGHT) * visible)
         terms = {

@@ -66,6 +66,7 @@ def draw_scene(side: int, random: Random) -> Scene:
         alike = np.arange(LAYERS) > 3  # the others lie still behind the leaves
         leaves, swaying = _rosette(side, random)
         outlines[alike], motion, moves = leaves[alike], swaying, alike
+        outlines[2:4] += leaves[0, :1] - centres[2:4, None]  # a pot, or soil
         shown = random.random(LAYERS) < np.where(alike, random.uniform(0.35, 1), 0.4)
     elif kind == "one piece" and random.random() < 0.6:  # the photo alone
         shown, alike = np.zeros((2, LAYERS), bool)

@@ -55,7 +55,7 @@ def draw_sensors(scene: Scene, side: int, random: Random) -> dict[str, np.ndarra
         "shadow": sometimes(0.3, 0.05, 0.5),
         "clip": sometimes(0.3, 0.03, 0.35),
         "gamma": np.exp(random.normal(0, 0.25, 2)),
-        "blur": sometimes(1, 0.25, 0.8) + sometimes(0.25 * hardness, 0.4, 2.5),
+        "blur": sometimes(1, 0.25, 0.8) + sometimes(0.25 * hardness, 0.4, 2.5) + sometimes(0.25, 0.3, 1)[0],
         "grain": sometimes(0.3, 0.01, 0.15),
         "noise": sometimes(0.8, 0.002, 0.04),
         "jpeg": sometimes(0.25, 0.003, 0.03),
