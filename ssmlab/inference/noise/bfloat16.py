@@ -16,6 +16,7 @@ from ssmlab.models.unet import Level
 from ssmlab.ops.fused import is_stock
 
 _PARTS = CUMambaPlus, Level, GatedConvBlock, nn.ModuleList, nn.Conv2d, nn.Linear, nn.LayerNorm
+_CARRIER = 0.125  # small, as it multiplies the weights' rounding errors
 
 
 def is_quicker_in_bfloat16(network: object) -> bool:
@@ -54,26 +55,26 @@ class _Block:
     """A ``GatedConvBlock`` that changes its input in place. Its 3x3 convolution is in ``dtype``, all else in ``rest``.
 
     The norm's scale and shift are folded into the weights that follow it. The shift must not reach the convolution's
-    padding, so it cannot join the bias. But normalised features have a mean of 0: with 1 added, their mean carries it.
+    padding, so it cannot join the bias. But normalised features have a mean of 0: a constant added to them carries it.
     """
 
     def __init__(self, block: GatedConvBlock, dtype: torch.dtype, rest: torch.dtype) -> None:
         scale, shift, self.eps = block.norm.weight, block.norm.bias, block.norm.eps
-        affine = scale.diag() + (shift - scale)[:, None] / len(scale)
+        affine = scale.diag() + (shift / _CARRIER - scale)[:, None] / len(scale)
         self.conv = _Conv(block.conv, dtype, (block.conv.weight.movedim(1, 3) @ affine).movedim(3, 1))
         self.gate, self.project = _Conv(block.gate, rest, block.gate.weight @ affine), _Conv(block.project, rest)
 
     def __call__(self, x: Tensor) -> Tensor:
         x = x.to(self.gate.dtype)
-        y = self._normalised_plus_one(x.permute(0, 2, 3, 1)).permute(0, 3, 1, 2)
+        y = self._normalised(x.permute(0, 2, 3, 1)).permute(0, 3, 1, 2)
         return self.project.add_to(x, self.gate(y, "swish").mul_(self.conv(y)))
 
-    def _normalised_plus_one(self, x: Tensor) -> Tensor:
+    def _normalised(self, x: Tensor) -> Tensor:
         """On so few features torch's layer norm takes twice as long as this batch norm, whose channels are pixels."""
         pixels, width = x.flatten(0, 2), x.shape[3]
         mean = (pixels @ pixels.new_ones(width)).float().div_(width)
         variance = pixels.norm(dim=1).float().square_().div_(width).addcmul_(mean, mean, value=-1).clamp_min_(0)
-        return F.batch_norm(pixels[None], mean, variance, None, torch.ones_like(mean), eps=self.eps).view(x.shape)
+        return F.batch_norm(pixels[None], mean, variance, None, torch.full_like(mean, _CARRIER), eps=self.eps).view(x.shape)
 
 
 class RoundedNetwork:
