@@ -5,8 +5,6 @@ from collections.abc import Sequence
 import torch
 from torch import Tensor, nn
 
-from ssmlab.ops.warp import pixel_grid
-
 
 def centre_crops(images: Sequence[Tensor], side: int = 128) -> Tensor:
     """Stack the central squares of ``(C, H, W)`` images, of ``side`` pixels or what the smallest image allows."""
@@ -32,13 +30,3 @@ def effective_receptive_field(network: nn.Module, images: Tensor) -> Tensor:
             (gradient,) = torch.autograd.grad(output[..., rows, columns].sum(), image)
             sizes.append(gradient[0].float().abs().sum(0))
     return torch.stack(sizes).mean(0)
-
-
-def reach(field: Tensor, share: float = 0.95) -> float:
-    """Return the radius in pixels, about the centre, that holds ``share`` of an effective receptive field."""
-    field = field.cpu()  # MPS has no float64
-    height, width = field.shape
-    offsets = pixel_grid(height, width, field).view(2, -1) - field.new_tensor([[width // 2], [height // 2]])
-    distances, order = offsets.norm(dim=0).sort()
-    held = field.flatten()[order].double().cumsum(0)
-    return float(distances[(held < share * held[-1]).sum()])

@@ -9,7 +9,7 @@ from torch import Tensor, nn
 from torch.utils._python_dispatch import TorchDispatchMode
 
 _MOST_PASSES = 5
-_ENOUGH_SECONDS = 0.25
+_ENOUGH_SECONDS = 0.1
 
 
 class Measured(NamedTuple):

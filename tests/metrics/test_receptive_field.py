@@ -2,9 +2,9 @@ import pytest
 import torch
 from torch import nn
 
-from ssmlab.metrics.receptive_field import centre_crops, effective_receptive_field, reach
+from ssmlab.metrics.receptive_field import centre_crops, effective_receptive_field
 from ssmlab.viz.comparison import encode_figure
-from ssmlab.viz.receptive_field import receptive_fields
+from ssmlab.viz.receptive_field import reach, receptive_fields
 
 
 @pytest.mark.parametrize("scale", [1, 3])

@@ -74,7 +74,9 @@ class _Block:
         pixels, width = x.flatten(0, 2), x.shape[3]
         mean = (pixels @ pixels.new_ones(width)).float().div_(width)
         variance = pixels.norm(dim=1).float().square_().div_(width).addcmul_(mean, mean, value=-1).clamp_min_(0)
-        return F.batch_norm(pixels[None], mean, variance, None, torch.full_like(mean, _CARRIER), eps=self.eps).view(x.shape)
+        return F.batch_norm(pixels[None], mean, variance, None, torch.full_like(mean, _CARRIER), eps=self.eps).view(
+            x.shape
+        )
 
 
 class RoundedNetwork:
