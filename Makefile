@@ -51,5 +51,6 @@ bench: install ## Check the kernels, then time them beside each installed peer
 	$(BIN)/python -m experiments.benchmarks.kernels
 	$(BIN)/python -m experiments.benchmarks.networks
 	$(BIN)/python -m experiments.benchmarks.small_model
-	$(BIN)/python -m experiments.benchmarks.restore_speed
 	$(BIN)/python -m experiments.benchmarks.shares
+	$(BIN)/python -m experiments.benchmarks.release_speed
+	$(BIN)/python -m experiments.benchmarks.command_costs

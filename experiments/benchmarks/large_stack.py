@@ -7,16 +7,13 @@ The cap needs Linux.
 """
 
 import argparse
-import os
-import resource
-import subprocess
-import sys
 import tempfile
 from pathlib import Path
 
 import numpy as np
 import tifffile
 
+from experiments.benchmarks.processes import run_ssmlab
 from experiments.benchmarks.timing import describe_machine
 from ssmlab.store.card import Inputs, ModelCard
 from ssmlab.store.model import write_model
@@ -37,16 +34,11 @@ def main() -> None:
         write_model(model, card, {})
         planes = (np.roll(noise, number) for number in range(shape[0]))
         tifffile.imwrite(stack, planes, shape=shape, dtype=noise.dtype, imagej=True, metadata={"axes": "ZYX"})
-        arguments = ["restore", model, stack, "-o", result.parent, "--network", card.network]
-        command = subprocess.Popen([sys.executable, "-m", "ssmlab.cli", *map(str, arguments)])
-        resource.prlimit(command.pid, resource.RLIMIT_AS, (cap, cap))
-        _, status, usage = os.wait4(command.pid, 0)
-        if status:
-            sys.exit("ssmlab restore failed.")
+        usage = run_ssmlab("restore", model, stack, "-o", result.parent, "--network", card.network, cap=cap)
         with tifffile.TiffFile(result) as tiff:
             equal = all(np.array_equal(page.asarray(), np.roll(noise, i)) for i, page in enumerate(tiff.pages))
             print(f"{tiff.series[0].axes} {tiff.series[0].shape}, equal to the input: {equal}")
-    print(f"{usage.ru_maxrss / 2**20:.2f} GiB resident at most, {usage.ru_utime + usage.ru_stime:.0f} s of CPU time")
+    print(f"{usage.peak_bytes / 2**30:.2f} GiB resident at most, {usage.cpu_seconds:.0f} s of CPU time")
 
 
 if __name__ == "__main__":

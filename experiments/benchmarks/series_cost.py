@@ -7,10 +7,6 @@ space, which needs Linux. The times leave out that of a command on one tiny imag
 """
 
 import argparse
-import os
-import resource
-import subprocess
-import sys
 import tempfile
 from pathlib import Path
 
@@ -18,19 +14,14 @@ import numpy as np
 import skimage.data
 import tifffile
 
+from experiments.benchmarks.processes import run_ssmlab
 from experiments.benchmarks.timing import describe_machine
 
 
 def cost(stack: Path, *flags: str, capped: bool = False) -> tuple[float, float]:
     """The command's CPU seconds, and its peak resident gigabytes."""
-    arguments = ["restore", "denoise", str(stack), "-o", str(stack.parent / "out"), *flags]
-    command = subprocess.Popen([sys.executable, "-m", "ssmlab.cli", *arguments], stdout=subprocess.DEVNULL)
-    if capped:
-        resource.prlimit(command.pid, resource.RLIMIT_AS, (2**31, 2**31))
-    _, status, usage = os.wait4(command.pid, 0)
-    if status:
-        sys.exit("ssmlab restore failed.")
-    return usage.ru_utime + usage.ru_stime, usage.ru_maxrss * 1024 / 1e9
+    usage = run_ssmlab("restore", "denoise", stack, "-o", stack.parent / "out", *flags, cap=2**31 * capped)
+    return usage.cpu_seconds, usage.peak_bytes / 1e9
 
 
 def main() -> None:
