@@ -12,8 +12,8 @@ from ssmlab.reporting.columns import format_score, title_of
 from ssmlab.reporting.pictures import pair_pictures, panels_of, pictured_by_all, shown_by_all
 from ssmlab.reporting.results import Comparison, Run
 from ssmlab.viz.comparison import Strip, Window, cropped, most_detailed, panel_grid, quality_against_time, zoomed_crops
+from ssmlab.viz.fields import FIELD, FULL_COLOUR, field_colours
 from ssmlab.viz.receptive_field import receptive_fields
-from ssmlab.viz.registration import FIELD, FULL_COLOUR, field_colours
 
 _MOST_IMAGES = 4
 _PAIR_SCORES = ("dice", "epe", "tre", "ncc")  # the first that a pair has stands under its picture

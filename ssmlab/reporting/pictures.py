@@ -4,7 +4,6 @@ from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
-import torch
 
 from ssmlab.io.fields import read_field
 from ssmlab.io.images import read_headers, read_photo, survey, to_float, to_tensor
@@ -12,7 +11,6 @@ from ssmlab.io.photo import as_type
 from ssmlab.io.ranges import choose_range, partner_range
 from ssmlab.reporting.results import Comparison, Row, Run
 from ssmlab.store.run_folder import Sample, result_name
-from ssmlab.viz.registration import pair_panels
 
 
 class Panel(NamedTuple):
@@ -57,6 +55,8 @@ def pair_pictures(comparison: Comparison, name: str) -> list[tuple[str, Run, dic
             (row.label, run := row.runs[0], {c: _sample(run, sample, n).pixels for n, c in enumerate(sample.captions)})
             for row, sample in _samples(comparison, name)
         ]
+    from ssmlab.viz.registration import pair_panels  # it imports torch, which most reports do without
+
     found = []
     for row, run in _savers(comparison, name):
         moving, fixed, field = (
@@ -64,7 +64,7 @@ def pair_pictures(comparison: Comparison, name: str) -> list[tuple[str, Run, dic
             for role, suffix in (("moving", "png"), ("fixed", "png"), ("field", "flo"))
         )
         images = (to_tensor(read_photo(path).pixels)[None] for path in (moving, fixed))
-        panels = pair_panels(next(images), next(images), torch.from_numpy(read_field(field)).permute(2, 0, 1)[None])
+        panels = pair_panels(next(images), next(images), to_tensor(read_field(field), (0, 1))[None])
         found.append((row.label, run, panels))
     return found
 

@@ -199,7 +199,8 @@ class Registration(PairTask):
         aligned = registrar.prepare(item["aligned"], item["fixed"])[0] if "aligned" in item else None
         scores: dict[str, float] = {}
         for prefix, estimate in {"": fields[""], "input_": torch.zeros_like(fields[""]), **fields}.items():
-            whole, warped = resize_field(estimate, size), warp(x, resize_field(estimate, y.shape[2:]))
+            small = estimate if estimate.shape[2:] == y.shape[2:] else resize_field(estimate, y.shape[2:])
+            whole, warped = resize_field(estimate, size), warp(x, small)
             scores |= as_floats(score_field(item, whole), prefix)
             if "fixed_points" in item:  # the input is the pair as it came, before global alignment
                 scores |= as_floats(score_landmarks(item, None if prefix == "input_" else whole), prefix)

@@ -4,19 +4,16 @@ from collections.abc import Sequence
 
 import numpy as np
 import torch.nn.functional as F
-from matplotlib.colors import hsv_to_rgb
 from torch import Tensor
 
 from ssmlab.io.images import to_pixels, with_channels
 from ssmlab.io.pair_inputs import resize, stretch, working_size
-from ssmlab.io.photo import as_type
 from ssmlab.layers.sparse_coding import Parts
 from ssmlab.metrics.registration import outlines
 from ssmlab.ops.warp import pixel_grid, resize_field, warp
+from ssmlab.viz.fields import FIELD, FULL_COLOUR, field_colours
 from ssmlab.viz.overlay import overlay_panels
 
-FIELD = "field"  # the caption of that panel
-FULL_COLOUR = 1 / 8  # the shift, as a share of the longer side; it is fixed so that any two runs can be compared
 _LARGEST_SIDE = 512
 _OUTLINE = (255, 40, 40)
 
@@ -53,17 +50,6 @@ def pair_panels(
     shifts = field[0].detach().permute(1, 2, 0).cpu().numpy() / (FULL_COLOUR * max(size))
     panels |= overlays | {FIELD: field_colours(shifts)}
     return panels | ({} if parts is None else split_panels(Parts(*(resize(part.float(), size) for part in parts))))
-
-
-def field_colours(shifts: np.ndarray) -> np.ndarray:
-    """Colour ``(H, W, 2)`` shifts: the hue is the direction, and the colour grows from white until the length is 1.
-
-    >>> field_colours(np.array([[[0, 0], [1, 0], [-2, 0]]])).tolist()
-    [[[255, 255, 255], [255, 0, 0], [0, 255, 255]]]
-    """
-    dx, dy = np.moveaxis(np.nan_to_num(shifts), 2, 0)
-    hue, length = np.arctan2(dy, dx) / (2 * np.pi) % 1, np.hypot(dx, dy).clip(0, 1)
-    return as_type(255 * hsv_to_rgb(np.dstack([hue, length, np.ones_like(hue)])), np.uint8)
 
 
 def split_panels(parts: Parts) -> dict[str, np.ndarray]:
