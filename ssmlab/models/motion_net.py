@@ -134,6 +134,7 @@ class MotionNet(RemembersArguments):
         earlier, matches = [], []
         contexts = [self.rows, lambda x: self.columns(x.mT).mT], [self.plain] * 2, [self.plain]
         for depth, (level, blend) in enumerate(zip(self.levels, self.blends)):
+            assert isinstance(level, _Level)
             features = level.embed(pyramid.pop())
             sides = (features - features.mean((2, 3), keepdim=True)).chunk(2)  # or all shifts would look alike
             if state is not None:

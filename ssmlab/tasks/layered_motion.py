@@ -1,7 +1,7 @@
 """Train the network that lets the built-in ``multimodal`` method follow parts that move on their own."""
 
 import math
-from typing import ClassVar
+from typing import ClassVar, cast
 
 import torch
 from torch import Tensor
@@ -11,6 +11,7 @@ from ssmlab.data.registration.layered import Rendered, render
 from ssmlab.data.registration.layered.scenes import LAYERS
 from ssmlab.io.images import to_pixels
 from ssmlab.losses.registration import matching_error
+from ssmlab.models import MotionNet
 from ssmlab.ops.warp import pixel_grid, resize_field, sample, warp
 from ssmlab.tasks.base import Task
 from ssmlab.tasks.evaluation import Evaluation, Panels, as_floats
@@ -34,7 +35,7 @@ class LayeredMotion(Task):
 
     def loss_terms(self, batch: Item) -> dict[str, Tensor]:
         pair = render(batch)
-        motion = self.network.estimate(pair.moving, pair.fixed)
+        motion = cast(MotionNet, self.network).estimate(pair.moving, pair.fixed)
         fields = torch.stack([motion.field, *(resize_field(x, pair.field.shape[2:]) for x in motion.earlier[::-1])], 1)
         weights = (math.log(_FADE) * torch.arange(fields.shape[1], device=fields.device)).exp()
         visible, errors = _visible(pair), ((fields - pair.field[:, None]).square().sum(2) + 1e-3).sqrt()
