@@ -19,7 +19,7 @@ from ssmlab.ops.cpu import launch, program
 
 _COLUMNS = {
     "Scans": ("scan_forward", "scan_backward"),
-    "Products": ("product",),
+    "Products": ("product", "product_of_pairs", "make_pairs"),
     "Depthwise": ("depthwise_forward", "depthwise_backward"),
     "Chains in tiles": ("replay",),
     "Norms, windows, sums": ("norm_forward", "norm_backward", "move_windows", "add_shares"),
@@ -29,17 +29,25 @@ _COLUMNS = {
 def shares(work: timing.Work) -> tuple[float, dict[str, float]]:
     """The seconds in all, and in each kernel."""
     spent: dict[int, float] = defaultdict(float)
-    run_tasks = launch.run_tasks
+    parallel_for = launch.parallel_for()
 
-    def timed(kernel: int, tasks: int, job: int) -> None:
+    @launch.ParallelFor
+    def timed(begin: int, end: int, grain: int, kernel: int, job: int) -> int:
         start = time.perf_counter()
-        run_tasks(kernel, tasks, job)
+        status = parallel_for(begin, end, grain, kernel, job)
         spent[kernel] += time.perf_counter() - start
+        return status
 
-    with mock.patch.object(launch, "run_tasks", timed), mock.patch.object(program, "run_tasks", timed):
+    with (
+        mock.patch.object(launch, "parallel_for", lambda: timed),
+        mock.patch.object(program, "parallel_for", lambda: timed),
+    ):
         total = timing.seconds(work)
     used = [x for x in gc.get_objects() if type(x) is launch.Kernel and "_compiled" in vars(x)]
-    return total, {kernel.function.__name__: spent[kernel.address] for kernel in used}
+    by_name: dict[str, float] = defaultdict(float)
+    for kernel in used:
+        by_name[kernel.function.__name__] += spent[kernel.address]
+    return total, by_name
 
 
 def main() -> None:

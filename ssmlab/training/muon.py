@@ -13,8 +13,11 @@ from torch import Tensor
 from torch.optim import Optimizer
 from torch.optim.adamw import adamw
 
+from ssmlab.ops.fused import fuse, may_fuse
+
 Decay = Annotated[float, Field(ge=0, lt=1)]
 _LEAST_SIDE = 8  # narrower weights are depthwise kernels, step-size projections, or touch the image's own channels
+_STEPS, _COEFFICIENTS = 5, (3.4445, -4.775, 2.0315)
 _ADAM_RMS = 0.2  # of a typical AdamW update. Matching it lets the two share one learning rate (Liu et al., 2025).
 
 
@@ -29,9 +32,12 @@ def orthogonalise(matrices: Tensor) -> Tensor:
         return orthogonalise(matrices.mT).mT
     x = matrices / matrices.norm(dim=(-2, -1), keepdim=True).clamp_min(1e-20)
     x = x.reshape(-1, *x.shape[-2:])
-    for _ in range(5):
+    if may_fuse(x) and (fused := fuse("newton_schulz", x, [], _STEPS, _COEFFICIENTS)) is not None:
+        return fused.view(matrices.shape)
+    a, b, c = _COEFFICIENTS
+    for _ in range(_STEPS):
         gram = x.bmm(x.mT)
-        x = x.baddbmm(gram.baddbmm(gram, gram, beta=-4.775, alpha=2.0315), x, beta=3.4445)
+        x = x.baddbmm(gram.baddbmm(gram, gram, beta=b, alpha=c), x, beta=a)
     return x.view(matrices.shape)
 
 

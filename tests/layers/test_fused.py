@@ -99,7 +99,7 @@ def test_torch_func_and_forward_mode_see_through_the_layer():
 @pytest.mark.parametrize("seed", range(30))
 def test_products_match_torch(seed):
     torch.manual_seed(seed)
-    rows, depth, columns = random.Random(seed).choices([1, 5, 16, 33, 70, 96, 129, 600], k=3)
+    rows, depth, columns = random.Random(seed).choices([1, 5, 16, 33, 70, 96, 110, 129, 600], k=3)
     left, right, start = torch.randn(rows, depth), torch.randn(depth, columns), torch.randn(columns)
     want = left.double() @ right.double()
     assert_near(product.multiply(left, right.T.contiguous().T, start), want + start)

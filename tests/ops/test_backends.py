@@ -22,8 +22,9 @@ import torch.nn.functional as F
 
 from ssmlab.ops import ScanInputs, installation, scan_backend, selective_scan_fn, use_backend
 from ssmlab.ops.conv import causal_conv1d_adapter, causal_conv_silu
-from ssmlab.ops.cpu import launch
+from ssmlab.ops.cpu import launch, program
 from ssmlab.ops.scan import backends, trial
+from ssmlab.training.muon import orthogonalise
 from tests.scans import (
     assert_matches_reference,
     assert_near,
@@ -266,10 +267,13 @@ assert not {"lightning", "hydra", "omegaconf", "wandb", "cv2", "torch._dynamo"} 
 
 def test_kernels_keep_to_one_thread_where_torch_lends_none(monkeypatch, caplog):
     inputs = random_inputs(4, 50, 32, 4)
-    want = results("cpu", inputs)
+    want, matrices = results("cpu", inputs), inputs.u[:, :9]
+    recorded = orthogonalise(matrices)
     monkeypatch.setattr(launch.ctypes, "CDLL", lambda path: SimpleNamespace())
-    monkeypatch.setattr(launch, "_parallel_for", functools.cache(launch._parallel_for.__wrapped__))
+    monkeypatch.setattr(launch, "parallel_for", functools.cache(launch.parallel_for.__wrapped__))
+    monkeypatch.setattr(program, "parallel_for", launch.parallel_for)
     with threads(2):
+        assert torch.equal(orthogonalise(matrices), recorded)
         assert all(torch.equal(got, want[name]) for name, got in results("cpu", inputs).items())
     assert caplog.text.count("will use one thread") == 1
 

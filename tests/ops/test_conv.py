@@ -25,7 +25,7 @@ def test_depthwise_matches_its_twin(activation, seed):
     torch.manual_seed(seed)
     draw = random.Random(seed)
     channels, size = draw.choice([1, 7, 16, 24, 35]), draw.choice([3, 3, 5])
-    x = torch.randn(draw.choice([1, 3]), draw.choice([1, 2, 30]), draw.choice([1, 5, 41]), 2 * channels)
+    x = torch.randn(draw.choice([1, 3]), draw.choice([1, 2, 30]), draw.choice([1, 5, 41, 70]), 2 * channels)
     assert_same(
         lambda *values: depthwise_conv2d(*values, activation),
         lambda *values: reference_depthwise(*values, size // 2, size // 2, activation),

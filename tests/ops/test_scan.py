@@ -43,9 +43,9 @@ def test_outputs_and_gradients_match_float64(backend, seed, monkeypatch):
         batch=draw.choice([1, 2, 3, 37]),
         length=LENGTHS[seed % len(LENGTHS)],
         width=groups * draw.choice([1, 5, 16, 17, 40]),
-        size=draw.choice([1, 2, 3, 16, 19]),
+        size=draw.choice([1, 2, 3, 6, 16, 19]),
         groups=groups,
-        rank=draw.choice([0, 1, 3]),
+        rank=draw.choice([0, 1, 3, 4, 6]),
         extras=extras,
         seed=seed,
     )

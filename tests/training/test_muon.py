@@ -6,6 +6,7 @@ import torch
 from ssmlab.models import CUMamba
 from ssmlab.tasks.optimisation import parameter_groups
 from ssmlab.training.muon import Muon, orthogonalise
+from tests.scans import assert_near, threads
 
 
 def trained(optimizer_of, shapes, steps=4, **settings):
@@ -31,6 +32,16 @@ def test_orthogonalising_keeps_the_singular_vectors_at_any_scale(shape):
         values = core.diagonal(dim1=-2, dim2=-1)
         assert torch.allclose(core, values.diag_embed(), atol=1e-4) and 0.65 < values.min() <= values.max() < 1.25
     assert not orthogonalise(torch.zeros(shape)).any()
+
+
+@pytest.mark.parametrize("shape", [(1, 8, 8), (7, 10, 150), (4, 70, 33)])
+def test_the_fused_iteration_matches_float64_with_the_same_bits_on_any_number_of_threads(shape):
+    torch.manual_seed(0)
+    matrices = torch.randn(shape)
+    got = orthogonalise(matrices)
+    assert_near(got, orthogonalise(matrices.double()))
+    with threads(3):
+        assert torch.equal(orthogonalise(matrices), got)
 
 
 def test_matrices_move_as_under_torchs_muon():

@@ -6,9 +6,9 @@ import torch
 from torch import Tensor
 
 from ssmlab.ops.conv.cpu_kernels import ACTIVATIONS, Convolution, depthwise_backward, depthwise_forward
+from ssmlab.ops.cpu.instructions import LANES
 from ssmlab.ops.cpu.launch import View, ceil_div, rows, view
 from ssmlab.ops.cpu.memory import empty
-from ssmlab.ops.cpu.simd import LANES
 from ssmlab.ops.cpu.sums import add_up, zeros
 
 _TASKS = 32  # fixed, so that the weights' gradient is summed in one order on any number of threads
@@ -39,13 +39,13 @@ class Filter(NamedTuple):
         views = self.view(x), view(taps), view(self.bias), self.view(out), View(), self.view(added), View()
         tasks = min(_TASKS, ceil_div(x.numel(), LANES * _VECTORS_A_TASK))
         settings = self.top, self.left, ACTIVATIONS[self.activation], tasks
-        return Convolution._make((*views, *x.shape, *taps.shape[:2], *settings))
+        return Convolution._make((*views, *x.shape, *settings))
 
 
 def convolve(x: Tensor, window: Filter, added: Tensor | None = None) -> Tensor:
     y, taps = empty(*x.shape), window.taps()
     job = window.job(x, taps, y, added)
-    depthwise_forward(job, job.tasks)
+    depthwise_forward.given(*taps.shape[:2])(job, job.tasks)
     return y
 
 
@@ -53,11 +53,13 @@ def gradients(x: Tensor, window: Filter, dy: Tensor, total: Tensor | None = None
     """Return the gradients of x, the weight and the bias. That of x is added to ``total``, if one is given."""
     taps, dsum = window.taps(), dy if window.activation == "none" else empty(*x.shape)
     job = window.job(x, taps, dsum, None)
-    shares = zeros(job.tasks, job.rows * job.columns + 1, job.channels)
-    depthwise_backward(job._replace(dy=window.view(dy), dparameters=view(shares)), job.tasks)
+    size = height, width = taps.shape[:2]
+    shares = zeros(job.tasks, height * width + 1, job.channels)
+    depthwise_backward.given(*size)(job._replace(dy=window.view(dy), dparameters=view(shares)), job.tasks)
     dx, dweight = empty(*x.shape) if total is None else total, empty(*window.weight.shape)
-    turned = window._replace(bias=None, top=job.rows - 1 - job.top, left=job.columns - 1 - job.left, activation="none")
-    depthwise_forward(turned.job(dsum, taps, dx, total)._replace(weight=view(taps, backwards=(0, 1))), job.tasks)
+    turned = window._replace(bias=None, top=height - 1 - job.top, left=width - 1 - job.left, activation="none")
+    turned_job = turned.job(dsum, taps, dx, total)._replace(weight=view(taps, backwards=(0, 1)))
+    depthwise_forward.given(*size)(turned_job, job.tasks)
     add_up(shares[:, :-1], dweight.flatten(1).T)
     return dx, dweight, add_up(shares[:, -1])
 

@@ -1,35 +1,26 @@
 """Depthwise convolution with its bias and activation in one pass, on channel-last memory.
 
 One kernel serves the 3x3 convolutions, Mamba's causal convolution (one row high) and the gradient of the
-input, which is the same convolution with the window turned round.
+input, which is the same convolution with the window turned round. It is compiled for each size of window,
+so that the weights and the sums stay in registers while the window slides along a row.
 """
 
 from typing import NamedTuple
 
+from numba import uint64
+
 from ssmlab.ops.conv.reference import MAX_TAPS
-from ssmlab.ops.cpu.functions import sigmoids, silu_slope
+from ssmlab.ops.cpu.functions import sigmoid, silu_slope
 from ssmlab.ops.cpu.inlining import inlined
+from ssmlab.ops.cpu.instructions import LANES, Floats, Vector, Vectors
 from ssmlab.ops.cpu.launch import Kernel, View, at, part
-from ssmlab.ops.cpu.simd import (
-    LANES,
-    Floats,
-    Vector,
-    Vectors,
-    fma,
-    if_less,
-    load,
-    offset,
-    prefetch,
-    splat,
-    stack_vectors,
-    store,
-)
+from ssmlab.ops.cpu.simd import fma, from_row, if_less, load, offset, prefetch, splat, stack_vectors, store
 
 _SILU, _LEAKY_RELU = 1, 2
 ACTIVATIONS = {"none": 0, "silu": _SILU, "leaky_relu": _LEAKY_RELU}
 _LEAK = 0.01
-_RUN, _AT_ONCE = 32, 4  # pixels
-_PATCH = MAX_TAPS * _RUN
+_RUN = 64  # pixels
+_RUN_VECTORS = _RUN + 2 * MAX_TAPS
 
 
 class Convolution(NamedTuple):
@@ -44,8 +35,6 @@ class Convolution(NamedTuple):
     height: int
     width: int
     channels: int
-    rows: int
-    columns: int
     top: int
     left: int
     activation: int
@@ -61,6 +50,8 @@ class _Run(NamedTuple):
     stop: int
     channel: int
     lanes: int
+    rows: int  # of the window
+    columns: int
 
 
 @inlined
@@ -69,40 +60,36 @@ def _pixel(tensor: View, run: _Run, y: int, x: int) -> Floats:
 
 
 @inlined
-def _copy_patch(job: Convolution, run: _Run, patch: Vectors) -> None:
-    """Copy the pixels under the run's windows, with zeros outside the image, so that the sums need no masks."""
-    first, span = run.start - job.left, _RUN + job.columns - 1
-    used = (run.stop - run.start + _AT_ONCE - 1) // _AT_ONCE * _AT_ONCE + job.columns - 1
-    for i in range(job.rows):
-        y = run.y + i - job.top
-        begin, end = (max(0, -first), min(used, job.width - first)) if 0 <= y < job.height else (0, 0)
-        source = _pixel(job.x, run, y, first)
-        for j in range(begin):
-            patch[i * span + j] = splat(0.0)
-        for j in range(begin, end):
-            patch[i * span + j] = load(offset(source, j * job.x.stride2), run.lanes)
-            if i == job.rows - 1:
-                prefetch(offset(source, (j + _RUN) * job.x.stride2))
-        for j in range(end, used):
-            patch[i * span + j] = splat(0.0)
+def _load_column(job: Convolution, run: _Run, k: int, column: Vectors) -> None:
+    """Load the k-th column of pixels that the run's windows cover, with zeros outside the image."""
+    x, top = run.start - job.left + k, run.y - job.top
+    for i in range(run.rows):
+        lanes = run.lanes if 0 <= top + i < job.height else 0
+        column[i] = load(_pixel(job.x, run, top + i, x), lanes) if uint64(x) < uint64(job.width) else splat(0.0)
+    prefetch(_pixel(job.x, run, top + run.rows - 1, x + run.stop - run.start))
 
 
 @inlined
-def _weighted_sums(job: Convolution, run: _Run, patch: Vectors, values: Vectors) -> None:
-    weights, totals, span = stack_vectors(MAX_TAPS), stack_vectors(_AT_ONCE), _RUN + job.columns - 1
-    bias = load(at(job.bias, run.channel), run.lanes) if job.bias.address else splat(0.0)
-    for i in range(job.rows):
-        for j in range(job.columns):
-            weights[i * job.columns + j] = load(offset(at(job.weight, i, j), run.channel), run.lanes)
-    for x in range(0, run.stop - run.start, _AT_ONCE):
-        for k in range(_AT_ONCE):
-            totals[k] = bias
-        for i in range(job.rows):
-            for j in range(job.columns):
-                for k in range(_AT_ONCE):
-                    totals[k] = fma(weights[i * job.columns + j], patch[i * span + x + j + k], totals[k])
-        for k in range(_AT_ONCE):
-            values[x + k] = totals[k]
+def _load_weights(job: Convolution, run: _Run, weights: Vectors, sums: Vectors) -> Vector:
+    """Start the sums too, and return the bias."""
+    for j in range(run.columns):
+        sums[j] = splat(0.0)
+        for i in range(run.rows):
+            weights[i * run.columns + j] = load(offset(at(job.weight, i, j), run.channel), run.lanes)
+    return load(at(job.bias, run.channel), run.lanes) if job.bias.address else splat(0.0)
+
+
+@inlined
+def _slide(job: Convolution, run: _Run, k: int, weights: Vectors, bias: Vector, sums: Vectors) -> Vector:
+    """Add the k-th column to the sums of the pixels that see it, and return the sum that this completes."""
+    column = stack_vectors(MAX_TAPS)
+    _load_column(job, run, k, column)
+    for j in range(run.columns - 1, -1, -1):  # sums[j] belongs to the pixel whose j-th column this is
+        total = sums[j - 1] if j else bias
+        for i in range(run.rows):
+            total = fma(weights[i * run.columns + j], column[i], total)
+        sums[j] = total
+    return sums[run.columns - 1]
 
 
 @inlined
@@ -112,62 +99,62 @@ def _add_to_share(job: Convolution, task: int, run: _Run, row: int, value: Vecto
 
 
 @inlined
-def _add_weight_gradients(job: Convolution, task: int, run: _Run, patch: Vectors, gradients: Vectors) -> None:
-    totals, span = stack_vectors(_AT_ONCE), _RUN + job.columns - 1
-    for i in range(job.rows):
-        for j in range(job.columns):
-            for k in range(_AT_ONCE):
-                totals[k] = splat(0.0)
-            for x in range(0, run.stop - run.start, _AT_ONCE):
-                for k in range(_AT_ONCE):
-                    totals[k] = fma(gradients[x + k], patch[i * span + x + j + k], totals[k])
-            for k in range(1, _AT_ONCE):
-                totals[0] += totals[k]
-            _add_to_share(job, task, run, i * job.columns + j, totals[0])
+def _add_weight_gradients(job: Convolution, task: int, run: _Run, gradients: Vectors) -> None:
+    totals, column = stack_vectors(MAX_TAPS), stack_vectors(MAX_TAPS)
+    for j in range(run.columns):
+        gradients[-1 - j], gradients[run.stop - run.start + j] = splat(0.0), splat(0.0)
+        for i in range(run.rows):
+            totals[i * run.columns + j] = splat(0.0)
+    for k in range(run.stop - run.start + run.columns - 1):
+        _load_column(job, run, k, column)
+        for j in range(run.columns):
+            for i in range(run.rows):
+                totals[i * run.columns + j] = fma(gradients[k - j], column[i], totals[i * run.columns + j])
+    for tap in range(run.rows * run.columns):
+        _add_to_share(job, task, run, tap, totals[tap])
+
+
+@inlined
+def _fetched(tensor: View, run: _Run, x: int) -> Floats:
+    """The place of the run's x-th pixel. That of the next run is prefetched."""
+    place = _pixel(tensor, run, run.y, run.start + x)
+    prefetch(offset(place, (run.stop - run.start) * tensor.stride2))
+    return place
 
 
 @inlined
 def _forward_run(job: Convolution, run: _Run) -> None:
-    patch, values, count = stack_vectors(_PATCH), stack_vectors(_RUN), run.stop - run.start
-    _copy_patch(job, run, patch)
-    _weighted_sums(job, run, patch, values)
-    if job.activation == _SILU:
-        sigmoids(values, count, patch)
-        for x in range(count):
-            values[x] *= patch[x]
-    elif job.activation == _LEAKY_RELU:
-        for x in range(count):
-            values[x] *= if_less(0.0, values[x], 1.0, _LEAK)
-    added, out = _pixel(job.added, run, run.y, run.start), _pixel(job.out, run, run.y, run.start)
-    for x in range(count if job.added.address else 0):
-        values[x] += load(offset(added, x * job.added.stride2), run.lanes)
-        prefetch(offset(added, (x + _RUN) * job.added.stride2))
-    for x in range(count):
-        store(offset(out, x * job.out.stride2), values[x], run.lanes)
-        prefetch(offset(out, (x + _RUN) * job.out.stride2))
+    weights, sums = stack_vectors(MAX_TAPS), stack_vectors(MAX_TAPS)
+    bias = _load_weights(job, run, weights, sums)
+    for k in range(run.columns - 1):
+        _slide(job, run, k, weights, bias, sums)
+    for x in range(run.stop - run.start):
+        value = _slide(job, run, x + run.columns - 1, weights, bias, sums)
+        if job.activation == _SILU:
+            value *= sigmoid(value)
+        elif job.activation == _LEAKY_RELU:
+            value = if_less(0.0, value, value, value * _LEAK)
+        if job.added.address:
+            value += load(_fetched(job.added, run, x), run.lanes)
+        store(_fetched(job.out, run, x), value, run.lanes)
 
 
 @inlined
 def _backward_run(job: Convolution, task: int, run: _Run) -> None:
-    patch, values, opened, count = stack_vectors(_PATCH), stack_vectors(_RUN), stack_vectors(_RUN), run.stop - run.start
-    _copy_patch(job, run, patch)
-    if job.activation:
-        _weighted_sums(job, run, patch, values)
-    if job.activation == _SILU:
-        sigmoids(values, count, opened)
-    source, out, dbias = _pixel(job.dy, run, run.y, run.start), _pixel(job.out, run, run.y, run.start), splat(0.0)
-    for x in range(count):
-        dy = load(offset(source, x * job.dy.stride2), run.lanes)
-        prefetch(offset(source, (x + _RUN) * job.dy.stride2))
+    weights, sums = stack_vectors(MAX_TAPS), stack_vectors(MAX_TAPS)
+    gradients, dbias = from_row(stack_vectors(_RUN_VECTORS), run.columns), splat(0.0)
+    bias = _load_weights(job, run, weights, sums)
+    for k in range(run.columns - 1):
+        _slide(job, run, k, weights, bias, sums)
+    for x in range(run.stop - run.start):
+        dy = load(_fetched(job.dy, run, x), run.lanes)
         if job.activation:
-            dy *= silu_slope(values[x], opened[x]) if job.activation == _SILU else if_less(0.0, values[x], 1.0, _LEAK)
-            store(offset(out, x * job.out.stride2), dy, run.lanes)
-            prefetch(offset(out, (x + _RUN) * job.out.stride2))
-        values[x], dbias = dy, dbias + dy
-    for x in range(count, count + -count % _AT_ONCE):
-        values[x] = splat(0.0)
-    _add_to_share(job, task, run, job.rows * job.columns, dbias)
-    _add_weight_gradients(job, task, run, patch, values)
+            value = _slide(job, run, x + run.columns - 1, weights, bias, sums)
+            dy *= silu_slope(value, sigmoid(value)) if job.activation == _SILU else if_less(0.0, value, 1.0, _LEAK)
+            store(_fetched(job.out, run, x), dy, run.lanes)
+        gradients[x], dbias = dy, dbias + dy
+    _add_to_share(job, task, run, run.rows * run.columns, dbias)
+    _add_weight_gradients(job, task, run, gradients)
 
 
 @inlined
@@ -184,20 +171,20 @@ def _run_from(job: Convolution, pixel: int, end: int) -> tuple[int, int, int, in
 
 
 @Kernel
-def depthwise_forward(job: Convolution, task: int) -> None:
+def depthwise_forward(job: Convolution, task: int, rows: int, columns: int) -> None:
     pixel, end = _pixels_of(job, task)
     while pixel < end:
         image, y, start, stop = _run_from(job, pixel, end)
         for channel in range(0, job.channels, LANES):
-            _forward_run(job, _Run(image, y, start, stop, channel, job.channels - channel))
+            _forward_run(job, _Run(image, y, start, stop, channel, job.channels - channel, rows, columns))
         pixel += stop - start
 
 
 @Kernel
-def depthwise_backward(job: Convolution, task: int) -> None:
+def depthwise_backward(job: Convolution, task: int, rows: int, columns: int) -> None:
     pixel, end = _pixels_of(job, task)
     while pixel < end:
         image, y, start, stop = _run_from(job, pixel, end)
         for channel in range(0, job.channels, LANES):
-            _backward_run(job, task, _Run(image, y, start, stop, channel, job.channels - channel))
+            _backward_run(job, task, _Run(image, y, start, stop, channel, job.channels - channel, rows, columns))
         pixel += stop - start

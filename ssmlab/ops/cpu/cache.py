@@ -13,6 +13,8 @@ from typing import Any
 from numba import cfunc
 from numba.core.caching import FunctionCache
 
+from ssmlab.ops.cpu.inlining import KernelCompiler
+
 
 def _checksum(files: list[Path]) -> bytes:
     return hashlib.sha256(b"".join(file.read_bytes() for file in files)).digest()
@@ -27,8 +29,8 @@ def compile_cached(function: FunctionType, signature: Any) -> Any:
         if not (record.exists() and record.read_bytes() == _checksum(files)):
             for file in files:
                 file.unlink(missing_ok=True)
-        compiled = cfunc(signature, cache=True, error_model="numpy")(function)
+        compiled = cfunc(signature, cache=True, error_model="numpy", pipeline_class=KernelCompiler)(function)
         if not compiled.cache_hits:
             record.write_bytes(_checksum(sorted(folder.glob(pattern))))
         return compiled
-    return cfunc(signature, error_model="numpy")(function)
+    return cfunc(signature, error_model="numpy", pipeline_class=KernelCompiler)(function)

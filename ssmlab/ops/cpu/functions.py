@@ -1,11 +1,11 @@
-"""The exponential and the activations on a vector. numba's own would go lane by lane."""
+"""The exponential and the activations on a vector or a bundle. numba's own would go lane by lane."""
 
 from typing import Any
 
 from llvmlite import ir
 
 from ssmlab.ops.cpu.inlining import inlined
-from ssmlab.ops.cpu.simd import (
+from ssmlab.ops.cpu.instructions import (
     AVX512,
     IR_FLOATS,
     IR_INT,
@@ -13,17 +13,15 @@ from ssmlab.ops.cpu.simd import (
     LANES,
     VECTOR,
     Vector,
-    Vectors,
     call_llvm,
-    if_less,
     instruction,
-    splat,
 )
+from ssmlab.ops.cpu.simd import if_less
 
 LOG2_E = 1.4426950408889634
 LN_2 = 0.6931471805599453
 MODERATE = 125.0
-_SERIES = (0.0013264729, 0.00967151264, 0.0555073374, 0.240222421, 0.693146978, 1.0)  # of 2^f for |f| up to 1/2
+AT_ONCE = 4 if AVX512 else 2  # vectors in a bundle that goes through these functions, as many as the registers hold
 
 
 @instruction(VECTOR, VECTOR)
@@ -44,13 +42,13 @@ def _avx512(builder: Any, name: str, value: Any, operand: Any) -> Any:
 
 
 @instruction(VECTOR, VECTOR)
-def _past_nearest_integer(builder: Any, value: Any) -> Any:
-    return _avx512(builder, "reduce", value, IR_INT(0))
+def _nearest_integer(builder: Any, value: Any) -> Any:
+    return _avx512(builder, "rndscale", value, IR_INT(8))
 
 
 @instruction(VECTOR, VECTOR, VECTOR)
 def _exact_difference(builder: Any, left: Any, right: Any) -> Any:
-    """Subtract with no fused multiply-add, which would leave the result just short of a whole number."""
+    """Subtract with no fused multiply-add, as the units that do those are the busiest."""
     return builder.fsub(left, right)
 
 
@@ -61,10 +59,8 @@ def _times_power_of_two(builder: Any, value: Any, exponent: Any) -> Any:
 
 @inlined
 def _exp2_near_zero(f: Vector) -> Vector:
-    series = splat(_SERIES[0])
-    for i in range(1, len(_SERIES)):
-        series = series * f + _SERIES[i]
-    return series
+    """2^f for f up to 1/2 in size."""
+    return ((((0.0013264729 * f + 0.00967151264) * f + 0.0555073374) * f + 0.240222421) * f + 0.693146978) * f + 1.0
 
 
 @inlined
@@ -78,8 +74,8 @@ def _exp2_portable(x: Vector) -> Vector:
 
 @inlined
 def _exp2_avx512(x: Vector) -> Vector:
-    f = _past_nearest_integer(x)
-    return _times_power_of_two(_exp2_near_zero(f), _exact_difference(x, f))
+    whole = _nearest_integer(x)
+    return _times_power_of_two(_exp2_near_zero(_exact_difference(x, whole)), whole)
 
 
 # 2^x to 1e-7 relative: exactly 1 at 0, 0 and infinity beyond float32's range, NaN for NaN.
@@ -93,27 +89,16 @@ def _add_to_exponent(builder: Any, value: Any, low_bits: Any) -> Any:
 
 
 @inlined
-def exp2_moderate(x: Vector, y: Vector) -> tuple[Vector, Vector]:
-    """Return 2^x and 2^y for values under ``MODERATE`` in size. Taking two at once hides each one's latency."""
+def exp2_moderate(x: Vector) -> Vector:
+    """2^x for values under ``MODERATE`` in size. Without AVX-512 it is quicker than ``exp2``."""
     rounder = 1.5 * 2**23
-    shifted_x, shifted_y = x + rounder, y + rounder
-    x, y = x - (shifted_x - rounder), y - (shifted_y - rounder)
-    series_x = series_y = splat(_SERIES[0])
-    for i in range(1, len(_SERIES)):
-        series_x, series_y = series_x * x + _SERIES[i], series_y * y + _SERIES[i]
-    return _add_to_exponent(series_x, shifted_x), _add_to_exponent(series_y, shifted_y)
+    shifted = x + rounder
+    return _add_to_exponent(_exp2_near_zero(x - (shifted - rounder)), shifted)
 
 
 @inlined
 def sigmoid(x: Vector) -> Vector:
     return 1.0 / (1.0 + exp2(x * -LOG2_E))
-
-
-@inlined
-def sigmoids(values: Vectors, count: int, out: Vectors) -> None:
-    """Write the sigmoids of ``values`` to ``out``, two at a time to hide latency. Both arrays have an even size."""
-    for i in range(0, count, 2):
-        out[i], out[i + 1] = sigmoid(values[i]), sigmoid(values[i + 1])
 
 
 @inlined

@@ -24,8 +24,9 @@ from torch import Tensor
 
 from ssmlab.ops.cpu.cache import compile_cached
 from ssmlab.ops.cpu.inlining import inlined
+from ssmlab.ops.cpu.instructions import Floats
 from ssmlab.ops.cpu.recording import Launch, current
-from ssmlab.ops.cpu.simd import Floats, floats_at, flush_denormals, restore_float_mode
+from ssmlab.ops.cpu.simd import call_kernel, floats_at, flush_denormals, restore_float_mode
 
 
 class View(NamedTuple):
@@ -83,26 +84,35 @@ def part(total: int, parts: int, index: int) -> tuple[int, int]:
     return total * index // parts, total * (index + 1) // parts
 
 
+ParallelFor = ctypes.CFUNCTYPE(ctypes.c_int32, *[ctypes.c_int64] * 3, *[ctypes.c_void_p] * 2)
+
+
 @cache
-def _parallel_for() -> Any:
-    """Return ``torch_parallel_for``, or where this build of torch lacks it, a stand-in that uses one thread."""
+def parallel_for() -> Any:
+    """Return ``torch_parallel_for``, or where this build of torch lacks it, a stand-in that uses one thread.
+
+    It takes the bounds of the tasks, a grain size, and the addresses of a kernel and of its job. It returns a status.
+    """
     name = {"win32": "torch_cpu.dll", "darwin": "libtorch_cpu.dylib"}.get(sys.platform, "libtorch_cpu.so")
     try:
-        function = ctypes.CDLL(str(Path(torch.__file__).parent / "lib" / name)).torch_parallel_for
+        library = ctypes.CDLL(str(Path(torch.__file__).parent / "lib" / name))
+        return ctypes.cast(library.torch_parallel_for, ParallelFor)
     except (OSError, AttributeError) as failure:
         logging.getLogger(__name__).warning("The CPU kernels will use one thread, as torch lends none (%s).", failure)
-        kernel = ctypes.CFUNCTYPE(None, ctypes.c_int64, ctypes.c_int64, ctypes.c_void_p)
-        return lambda begin, end, _grain, address, job: kernel(address)(begin, end, job)
-    function.argtypes = [ctypes.c_int64] * 3 + [ctypes.c_void_p] * 2
-    return function
+        return native(_on_one_thread).ctypes
 
 
-def run_tasks(kernel: int, tasks: int, job: int) -> None:
-    """Run ``tasks`` tasks on torch's threads. ``kernel`` and ``job`` are the addresses of the code and its job."""
-    if _parallel_for()(0, tasks, 1, kernel, job):
+def _on_one_thread(begin: int, end: int, _grain: int, kernel: int, job: int) -> int:
+    call_kernel(kernel, begin, end, job)
+    return 0
+
+
+def check_status(status: int) -> None:
+    if status:
         raise RuntimeError("torch could not run one of ssmlab's CPU kernels.")
 
 
+@cache
 def _source_digest(module: str) -> str:
     """Hash the source of a kernel's module, and of every module of ours that it takes a name from, at any depth."""
     found, pending = set(), {module}
@@ -113,6 +123,18 @@ def _source_digest(module: str) -> str:
     return hashlib.sha256("".join(inspect.getsource(sys.modules[name]) for name in sorted(found)).encode()).hexdigest()[
         :12
     ]
+
+
+def _compile(function: Any, signature: Any, name: str, module: str) -> Any:
+    """Return a numba ``cfunc``, cached under a hash of the sources. numba alone would miss an edit in another file."""
+    function.__qualname__ = f"{name}_{_source_digest(module)}"
+    return compile_cached(function, signature)
+
+
+@cache
+def native(function: Any) -> Any:
+    """Compile a function from five integers to a status."""
+    return _compile(function, types.int32(*[types.int64] * 5), function.__name__, function.__module__)
 
 
 def _numba_type(python_type: type) -> Any:
@@ -135,11 +157,18 @@ def flatten(job: tuple[Any, ...], words: list[int], addresses: list[int]) -> lis
     return words
 
 
-class Kernel:
-    """Decorates ``function(job, task)``, where ``job`` is a named tuple of integers, views and such tuples."""
+_inlined_once = cache(inlined)
 
-    def __init__(self, function: Callable[[Any, int], None]) -> None:
-        self.function = function
+
+class Kernel:
+    """Decorates ``function(job, task)``, where ``job`` is a named tuple of integers, views and such tuples.
+
+    Any further parameters are integers that ``given`` fixes, so that the compiler unrolls the loops over them.
+    """
+
+    def __init__(self, function: Callable[..., None], constants: tuple[int, ...] = ()) -> None:
+        self.function, self.constants = function, constants
+        self.given = cache(lambda *constants: Kernel(function, constants))
 
     def __call__(self, job: tuple[Any, ...], tasks: int) -> None:
         addresses: list[int] = []
@@ -148,7 +177,7 @@ class Kernel:
             recording.launches.append(Launch(self.address, tasks, words, addresses))
         else:
             packed = array("q", words)
-            run_tasks(self.address, tasks, packed.buffer_info()[0])
+            check_status(parallel_for()(0, tasks, 1, self.address, packed.buffer_info()[0]))
 
     @property
     def address(self) -> int:
@@ -158,16 +187,14 @@ class Kernel:
     def _compiled(self) -> Any:
         job_type = _numba_type(get_type_hints(self.function)["job"])
         signature = types.void(types.int64, types.int64, types.CPointer(job_type))
-        body = inlined(self.function)
 
         def run(begin: int, end: int, job: Any) -> None:
             mode = flush_denormals()
             for task in range(begin, end):
-                BODY(job[0], task)  # type: ignore[name-defined]  # noqa: F821
+                BODY(job[0], task, *CONSTANTS)  # type: ignore[name-defined]  # noqa: F821
             restore_float_mode(mode)
 
-        # numba keys its cache on the name and on closures. It would miss an edit in another file, and a
-        # closure over a compiled function differs in every process, so the body is bound as a global.
-        entry = FunctionType(run.__code__, {**globals(), "BODY": body})
-        entry.__qualname__ = f"{self.function.__name__}_{_source_digest(self.function.__module__)}"
-        return compile_cached(entry, signature)
+        # numba keys its cache on closures, and one over a compiled function differs in every process. Hence globals.
+        bound = {"BODY": _inlined_once(self.function), "CONSTANTS": self.constants}
+        name = "_".join(map(str, (self.function.__name__, *self.constants)))
+        return _compile(FunctionType(run.__code__, globals() | bound), signature, name, self.function.__module__)

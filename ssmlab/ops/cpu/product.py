@@ -2,10 +2,10 @@
 
 from torch import Tensor
 
+from ssmlab.ops.cpu.instructions import FAST_BFLOAT16, LANES
 from ssmlab.ops.cpu.launch import View, ceil_div, thread_count, view
 from ssmlab.ops.cpu.memory import empty
 from ssmlab.ops.cpu.product_kernels import DEPTH, TILE_ROWS, Pairing, Product, make_pairs, product, product_of_pairs
-from ssmlab.ops.cpu.simd import FAST_BFLOAT16, LANES
 from ssmlab.ops.cpu.sums import add_up
 
 # A sum over rows is cut into shares by its shape alone, which gives the same bits on any number of threads.

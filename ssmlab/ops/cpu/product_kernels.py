@@ -7,14 +7,12 @@ summed in the order of its depth, so the bits do not depend on how rows and colu
 from typing import NamedTuple
 
 from ssmlab.ops.cpu.inlining import inlined
+from ssmlab.ops.cpu.instructions import AVX512, FAST_BFLOAT16, LANES, Vectors
 from ssmlab.ops.cpu.launch import Kernel, View, at, part
 from ssmlab.ops.cpu.simd import (
-    AVX512,
-    FAST_BFLOAT16,
-    LANES,
-    Vectors,
     fma,
     fma_pairs,
+    from_row,
     load,
     offset,
     pair,
@@ -69,81 +67,73 @@ def _fetch(matrix: View, first: int, last: int, column: int, columns: int) -> No
 
 
 @inlined
-def _pack(right: View, block: _Block, packed: Vectors) -> None:
-    if right.stride1 == 1:
-        for k in range(block.depth):
-            row = offset(at(right, block.first + k), block.column)
-            for v in range(block.vectors):
-                packed[v * block.depth + k] = load(offset(row, v * LANES), block.columns - v * LANES)
-        return
+def _pack(right: View, block: _Block, tile: int, packed: Vectors) -> None:
+    """Copy the block as ``(tiles, depth, tile)`` vectors."""
     square = stack_vectors(LANES)
     for v in range(block.vectors):
-        for k in range(0, block.depth, LANES):
+        target, lanes = from_row(packed, (v - v % tile) * block.depth + v % tile), block.columns - v * LANES
+        for k in range(block.depth if right.stride1 == 1 else 0):
+            target[k * tile] = load(offset(at(right, block.first + k), block.column + v * LANES), lanes)
+        for k in range(0, 0 if right.stride1 == 1 else block.depth, LANES):
             for i in range(LANES):
-                column = block.column + min(v * LANES + i, block.columns - 1)
+                column = block.column + v * LANES + min(i, lanes - 1)
                 square[i] = load(at(right, block.first + k, column), block.depth - k)
             transpose(square)
             for i in range(min(LANES, block.depth - k)):
-                packed[v * block.depth + k + i] = square[i]
+                target[(k + i) * tile] = square[i]
 
 
 @inlined
 def _tile(
     left: View, block: _Block, packed: Vectors, row: int, last: int, first: int, vectors: int, pairs: bool
 ) -> None:
-    """Multiply ``TILE_ROWS`` rows by a constant number of vectors. Rows past ``last`` repeat that row."""
+    """Multiply ``TILE_ROWS`` rows by a constant number of vectors. Rows past the ``last`` of them repeat that one."""
     sums, column = stack_vectors(_CELLS), block.column + first * LANES
     ragged = block.columns - (first + vectors - 1) * LANES
+    added, out = offset(at(block.added, row), column), offset(at(block.out, row), column)
     for i in range(TILE_ROWS):
         for v in range(vectors):
             sums[i * vectors + v] = splat(0.0)
     if block.added.address:
         for i in range(TILE_ROWS):
             for v in range(vectors):
-                place = offset(at(block.added, min(row + i, last)), column + v * LANES)
+                place = offset(added, min(i, last) * block.added.stride0 + v * LANES)
+                prefetch(offset(place, _FETCHED_AHEAD * block.added.stride0))
                 sums[i * vectors + v] = load(place, LANES if v < vectors - 1 else ragged)
     for k in range(block.depth):
         for i in range(TILE_ROWS):
-            factor = at(left, min(row + i, last), block.first + k)[0]
+            factor = at(left, row, block.first + k)[min(i, last) * left.stride0]
             for v in range(vectors):
-                weights, cell = packed[(first + v) * block.depth + k], i * vectors + v
+                weights, cell = packed[first * block.depth + k * vectors + v], i * vectors + v
                 sums[cell] = _fma_pairs(weights, factor, sums[cell]) if pairs else fma(weights, factor, sums[cell])
     for i in range(TILE_ROWS):
         for v in range(vectors):
-            place = offset(at(block.out, min(row + i, last)), column + v * LANES)
+            place = offset(out, min(i, last) * block.out.stride0 + v * LANES)
+            prefetch(offset(place, _FETCHED_AHEAD * block.out.stride0))
             store(place, sums[i * vectors + v], LANES if v < vectors - 1 else ragged)
 
 
 @inlined
-def _multiply_rows(job: Product, block: _Block, packed: Vectors, begin: int, end: int, pairs: bool) -> None:
+def _multiply_rows(
+    job: Product, block: _Block, packed: Vectors, begin: int, end: int, vectors: int, pairs: bool
+) -> None:
+    """Multiply rows by the block, in tiles of a constant number of vectors."""
     left, deeper, share = job.left, block.first + DEPTH, DEPTH * TILE_ROWS // (end - begin) + 1
-    for row in range(begin, end, TILE_ROWS):
-        if left.stride1 == 1:
-            coming = row + _FETCHED_AHEAD
-            _fetch(left, coming, coming + TILE_ROWS, block.first, block.depth)
-            _fetch(block.out, coming, coming + TILE_ROWS, block.column, block.columns)
-            if block.added.stride0 and block.added.address != block.out.address:
-                _fetch(block.added, coming, coming + TILE_ROWS, block.column, block.columns)
-        else:  # a weight's gradient, in which it is the depth that is long
-            last = min(deeper + share, block.first + 2 * DEPTH, job.depth)
-            _fetch(View(left.address, left.stride1, 1, 0, 0), deeper, last, begin, end - begin)
-            _fetch(job.right, deeper, last, block.column, block.columns)
-            deeper = last
-        v = 0
-        while v < block.vectors:
-            remaining = block.vectors - v
-            if _TILE_VECTORS == 1 or remaining == 1:
-                _tile(left, block, packed, row, end - 1, v, 1, pairs)
-                v += 1
-            elif remaining == 2:
-                _tile(left, block, packed, row, end - 1, v, 2, pairs)
-                v += 2
-            elif remaining == 4 or remaining > 6:
-                _tile(left, block, packed, row, end - 1, v, 4, pairs)
-                v += 4
-            else:
-                _tile(left, block, packed, row, end - 1, v, 3, pairs)
-                v += 3
+    whole = end - (end - begin) % TILE_ROWS
+    for start, stop in ((begin, whole), (whole, end)):
+        last = min(TILE_ROWS, stop - start) - 1
+        for row in range(start, stop, TILE_ROWS):
+            if left.stride1 == 1:
+                for k in range(block.first, block.first + block.depth, LANES):
+                    for i in range(TILE_ROWS):
+                        prefetch(offset(at(left, row + _FETCHED_AHEAD + i), k))
+            else:  # a weight's gradient, in which it is the depth that is long
+                deepest = min(deeper + share, block.first + 2 * DEPTH, job.depth)
+                _fetch(View(left.address, left.stride1, 1, 0, 0), deeper, deepest, begin, end - begin)
+                _fetch(job.right, deeper, deepest, block.column, block.columns)
+                deeper = deepest
+            for v in range(0, block.vectors, vectors):
+                _tile(left, block, packed, row, last, v, vectors, pairs)
 
 
 @inlined
@@ -154,15 +144,27 @@ def _product(job: Product, task: int, pairs: bool) -> None:
     last_row, last_column = min(job.rows, (down + 1) * job.task_rows), min(job.columns, (across + 1) * job.task_columns)
     shallowest, deepest = share * job.task_depth, min(job.depth, (share + 1) * job.task_depth)
     out = View(job.out.address + 4 * share * job.out.stride0, job.out.stride1, 1, 0, 0)
-    width = _BLOCK_VECTORS // min(DEPTH, job.depth) // 4 * 4 * LANES
+    most = _BLOCK_VECTORS // min(DEPTH, job.depth)
     for row in range(down * job.task_rows, last_row, _ROW_BLOCK):
-        for column in range(across * job.task_columns, last_column, width):
-            columns = min(width, last_column - column)
+        column, end = across * job.task_columns, min(last_row, row + _ROW_BLOCK)
+        while column < last_column:
+            remaining = (last_column - column + LANES - 1) // LANES
+            tile = min(_TILE_VECTORS, 3 if remaining in (5, 6) else remaining)
+            vectors = min(most, remaining) // tile * tile
+            columns = min(vectors * LANES, last_column - column)
             for first in range(shallowest, deepest, DEPTH):
-                added, vectors = job.added if first == shallowest else out, (columns + LANES - 1) // LANES
+                added = job.added if first == shallowest else out
                 block = _Block(first, min(DEPTH, deepest - first), column, columns, vectors, added, out)
-                _pack(job.right, block, packed)
-                _multiply_rows(job, block, packed, row, min(last_row, row + _ROW_BLOCK), pairs)
+                _pack(job.right, block, tile, packed)
+                if _TILE_VECTORS == 1 or tile == 1:
+                    _multiply_rows(job, block, packed, row, end, 1, pairs)
+                elif tile == 2:
+                    _multiply_rows(job, block, packed, row, end, 2, pairs)
+                elif tile == 3:
+                    _multiply_rows(job, block, packed, row, end, 3, pairs)
+                else:
+                    _multiply_rows(job, block, packed, row, end, 4, pairs)
+            column += columns
 
 
 @Kernel

@@ -1,40 +1,82 @@
-"""Run recorded launches on real tensors."""
+"""Run recorded launches on real tensors, with no Python between them."""
 
+import ctypes
+from array import array
 from collections.abc import Mapping, Sequence
 
-import numpy as np
 from torch import Tensor
 
-from ssmlab.ops.cpu.launch import run_tasks
+from ssmlab.ops.cpu.instructions import LANES
+from ssmlab.ops.cpu.launch import check_status, native, parallel_for
 from ssmlab.ops.cpu.memory import empty
 from ssmlab.ops.cpu.recording import OFFSET_BITS, OWN_WORDS, Launch
+from ssmlab.ops.cpu.simd import call_parallel_for, integers_at
+
+_JOINED_FLOATS = 2**20  # larger blocks would leave larger holes in the heap
+_GAP = 5 * LANES  # keeps buffers whose size is a power of two from competing for the same lines of the cache
 
 
 def buffers_of(launch: Launch) -> set[int]:
     return {launch.words[i] >> OFFSET_BITS for i in launch.addresses} - {0, OWN_WORDS}
 
 
-def _share_memory(launches: Sequence[Launch], sizes: dict[int, int]) -> tuple[dict[int, int], list[int]]:
-    """Assign buffers to slots of memory. Returns each buffer's slot, and the slots' sizes.
+def _moved(launches: Sequence[Launch], places: Mapping[int, int]) -> list[Launch]:
+    """The launches with some buffers at other addresses, which lie inside other buffers."""
+    moved = [launch._replace(words=list(launch.words)) for launch in launches]
+    for launch in moved:
+        for i in launch.addresses:
+            number, offset = divmod(launch.words[i], 1 << OFFSET_BITS)
+            launch.words[i] = places.get(number, number << OFFSET_BITS) + offset
+    return moved
 
-    After a buffer's last use a later one takes its slot, which is then still in the cache.
+
+def join_buffers(launches: Sequence[Launch], sizes: Mapping[int, int]) -> tuple[list[Launch], dict[int, int]]:
+    """Lay the buffers end to end in a few, as every allocation costs Python time. Returns those few's sizes too."""
+    places: dict[int, int] = {}
+    joined: dict[int, int] = {}
+    for number, size in sizes.items():
+        host = next((host for host, used in joined.items() if used + size <= _JOINED_FLOATS), number)
+        start = joined.get(host, 0)
+        places[number], joined[host] = (host << OFFSET_BITS) + 4 * start, start + size + -size % LANES + _GAP
+    return _moved(launches, places), joined
+
+
+def _share_memory(launches: Sequence[Launch], sizes: Mapping[int, int]) -> tuple[list[Launch], dict[int, int]]:
+    """After a buffer's last use, let a later one take its memory, which is then still in the cache.
+
+    Returns the launches, and the sizes of the buffers that remain.
     """
     last_use = {number: i for i, launch in enumerate(launches) for number in buffers_of(launch) if number in sizes}
-    slot_of: dict[int, int] = {}
-    slots: list[int] = []
+    host_of: dict[int, int] = {}
+    hosts: dict[int, int] = {}
     free: list[int] = []
     for i, launch in enumerate(launches):
         used = sorted(buffers_of(launch) & sizes.keys())
-        for number in (number for number in used if number not in slot_of):
+        for number in (number for number in used if number not in host_of):
             size = sizes[number]
-            slot = next((slot for slot in reversed(free) if size <= 2 * slots[slot] <= 4 * size), len(slots))
-            if slot == len(slots):
-                slots.append(size)
-            else:
-                free.remove(slot)
-            slot_of[number], slots[slot] = slot, max(size, slots[slot])
-        free += [slot_of[number] for number in used if last_use[number] == i]
-    return slot_of, slots
+            host = next((host for host in reversed(free) if size <= 2 * hosts[host] <= 4 * size), number)
+            if host != number:
+                free.remove(host)
+            host_of[number], hosts[host] = host, max(size, hosts.get(host, 0))
+        free += [host_of[number] for number in used if last_use[number] == i]
+    return _moved(launches, {number: host << OFFSET_BITS for number, host in host_of.items()}), hosts
+
+
+def _run(parallel: int, table: int, length: int, words: int, bases: int) -> int:
+    """Complete each job's addresses, and launch it. ``length`` counts integers, and the rest are addresses.
+
+    For each launch the table holds its kernel, tasks, first word and count of addresses, and then for each address
+    its word and the index of its buffer in ``bases``.
+    """
+    entry, i = integers_at(table), 0
+    while i < length:
+        kernel, tasks, job, end = entry[i], entry[i + 1], words + 8 * entry[i + 2], i + 4 + 2 * entry[i + 3]
+        for j in range(i + 4, end, 2):
+            integers_at(job)[entry[j]] += job if entry[j + 1] == OWN_WORDS else integers_at(bases)[entry[j + 1]]
+        status, i = call_parallel_for(parallel, tasks, kernel, job), end
+        if status:
+            return status
+    return 0
 
 
 class Program:
@@ -47,25 +89,22 @@ class Program:
         self, launches: Sequence[Launch], sizes: dict[int, int], given: Sequence[int], made: Mapping[int, Sequence[int]]
     ) -> None:
         named = [0, OWN_WORDS, *given, *made]
-        slot_of, self._slots = _share_memory(launches, {k: size for k, size in sizes.items() if k not in named})
-        base_of = {k: i for i, k in enumerate(named)} | {k: len(named) + slot for k, slot in slot_of.items()}
-        words: list[int] = []
-        bases: list[int] = []
-        self._shapes, self._calls = list(made.values()), []
+        launches, scratch = join_buffers(*_share_memory(launches, {k: sizes[k] for k in sizes if k not in named}))
+        base_of, self._scratch = {k: i for i, k in enumerate([*named, *scratch])}, list(scratch.values())
+        self._shapes, self._words, self._table = list(made.values()), array("q"), array("q")
         for launch in launches:
-            start = len(words)
-            self._calls.append((launch.kernel, launch.tasks, 8 * start))
-            words, bases = words + launch.words, bases + [0] * len(launch.words)
+            start = len(self._words)
+            self._words.extend(launch.words)
+            self._table.extend((launch.kernel, launch.tasks, start, len(launch.addresses)))
             for i in launch.addresses:
-                number, offset = divmod(launch.words[i], 1 << OFFSET_BITS)
-                words[start + i], bases[start + i] = offset + 8 * start * (number == OWN_WORDS), base_of[number]
-        self._words, self._bases = np.array(words, np.int64), np.array(bases)
+                number, self._words[start + i] = divmod(launch.words[i], 1 << OFFSET_BITS)
+                self._table.extend((i, base_of[number]))
 
     def __call__(self, given: Sequence[Tensor]) -> list[Tensor]:
-        made, scratch = [empty(*shape) for shape in self._shapes], [empty(size) for size in self._slots]
-        words = self._words.copy()
-        jobs = words.ctypes.data
-        words += np.array([0, jobs, *map(Tensor.data_ptr, (*given, *made, *scratch))], np.int64)[self._bases]
-        for kernel, tasks, start in self._calls:
-            run_tasks(kernel, tasks, jobs + start)
+        made, scratch = [empty(*shape) for shape in self._shapes], [empty(size) for size in self._scratch]
+        words, bases = self._words[:], array("q", [0, 0, *map(Tensor.data_ptr, (*given, *made, *scratch))])
+        parallel = ctypes.c_void_p.from_buffer(parallel_for()).value
+        check_status(
+            native(_run).ctypes(parallel, *self._table.buffer_info(), words.buffer_info()[0], bases.buffer_info()[0])
+        )
         return made

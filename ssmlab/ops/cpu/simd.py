@@ -1,102 +1,32 @@
-"""A vector of 16 floats for numba, with the loads, stores and arithmetic that the kernels need.
+"""The loads, stores and other instructions that the kernels need, on the vectors of ``instructions``."""
 
-LLVM lowers the type to one AVX-512 register, two of AVX2 or four of NEON. Writing the vectors out
-keeps the speed from hanging on the auto-vectoriser, and fixes the order of every sum.
-"""
-
-import operator
 import platform
 from collections.abc import Callable
-from typing import Any, TypeAlias
+from typing import Any
 
 from llvmlite import ir
 from numba import types
 from numba.core import cgutils
-from numba.core.registry import cpu_target
-from numba.extending import intrinsic, models, overload, register_model
+from numba.extending import intrinsic
 
 from ssmlab.ops.cpu.inlining import inlined
+from ssmlab.ops.cpu.instructions import (
+    AVX512,
+    FLOATS,
+    IR_FLOATS,
+    IR_INT,
+    IR_INTS,
+    LANES,
+    VECTOR,
+    VECTORS,
+    Floats,
+    Vector,
+    call_llvm,
+    fill,
+    instruction,
+)
 
-LANES = 16
-_, _PROCESSOR, _FEATURES = cpu_target.target_context.codegen().magic_tuple()  # what numba compiles for
-AVX512 = "+avx512dq" in _FEATURES
-FAST_BFLOAT16 = "+avx512bf16" in _FEATURES and _PROCESSOR.startswith("znver")  # on Intel's it only equals float32
-
-Vector: TypeAlias = Any
-Vectors: TypeAlias = Any  # pointer to aligned vectors
-Floats: TypeAlias = Any  # pointer to floats
-
-IR_INT = ir.IntType(32)
-IR_FLOATS = ir.VectorType(ir.FloatType(), LANES)
-IR_INTS = ir.VectorType(IR_INT, LANES)
 _X86 = platform.machine().lower() in ("x86_64", "amd64")
-
-
-class _VectorType(types.Type):
-    pass
-
-
-VECTOR = _VectorType("ssmlab_vector")
-_floats = types.CPointer(types.float32)
-_vectors = types.CPointer(VECTOR)
-_integers = types.CPointer(types.int64)
-
-
-@register_model(_VectorType)
-class _VectorModel(models.PrimitiveModel):
-    def __init__(self, manager: Any, numba_type: Any) -> None:
-        super().__init__(manager, numba_type, IR_FLOATS)
-
-
-def _fill(builder: Any, scalar: Any) -> Any:
-    empty = ir.Constant(ir.VectorType(scalar.type, LANES), ir.Undefined)
-    return builder.shuffle_vector(builder.insert_element(empty, scalar, IR_INT(0)), empty, IR_INTS([0] * LANES))
-
-
-def call_llvm(builder: Any, name: str, result: Any, *arguments: Any) -> Any:
-    signature = ir.FunctionType(result, [argument.type for argument in arguments])
-    return builder.call(cgutils.get_or_insert_function(builder.module, signature, name), arguments)
-
-
-def instruction(result: Any, *parameters: Any) -> Callable[[Callable[..., Any]], Any]:
-    """Turn ``emit(builder, *values)`` into a function for kernels. A number given for a vector fills its lanes."""
-
-    def decorate(emit: Callable[..., Any]) -> Any:
-        def generate(context: Any, builder: Any, signature: Any, packed: Any) -> Any:
-            values = []
-            for value, given, wanted in zip(cgutils.unpack_tuple(builder, packed[0]), signature.args[0], parameters):
-                if wanted == VECTOR and given != VECTOR:
-                    values.append(_fill(builder, context.cast(builder, value, given, types.float32)))
-                else:
-                    values.append(context.cast(builder, value, given, wanted))
-            made = emit(builder, *values)
-            return context.get_dummy_value() if result == types.void else made
-
-        def declare(_context: Any, *given: Any) -> Any:
-            return result(types.StarArgTuple.from_types(given)), generate
-
-        declare.__name__ = emit.__name__
-        return intrinsic(declare)
-
-    return decorate
-
-
-def _overload_operator(name: str, *operators: Any) -> None:
-    @instruction(VECTOR, VECTOR, VECTOR)
-    def apply(builder: Any, left: Any, right: Any) -> Any:
-        return getattr(builder, name)(left, right, flags=("contract",))  # lets a * b + c fuse
-
-    def implement(left, right):  # type: ignore[no-untyped-def]  # noqa: ANN001, ANN202 (numba compares signatures)
-        return (lambda left, right: apply(left, right)) if VECTOR in (left, right) else None
-
-    for python_operator in operators:
-        overload(python_operator, jit_options={"forceinline": True})(implement)
-
-
-_overload_operator("fadd", operator.add, operator.iadd)
-_overload_operator("fsub", operator.sub)
-_overload_operator("fmul", operator.mul, operator.imul)
-_overload_operator("fdiv", operator.truediv)
 
 
 @instruction(VECTOR, VECTOR)
@@ -121,22 +51,22 @@ def all_less(builder: Any, left: Any, right: Any) -> Any:
     return builder.icmp_signed("==", bits, bits.type(-1))
 
 
-@instruction(_floats, types.int64, types.int64)
+@instruction(FLOATS, types.int64, types.int64)
 def floats_at(builder: Any, address: Any, offset: Any) -> Any:
     return builder.gep(builder.inttoptr(address, ir.FloatType().as_pointer()), [offset])
 
 
-@instruction(_floats, _floats, types.int64)
+@instruction(FLOATS, FLOATS, types.int64)
 def offset(builder: Any, pointer: Any, count: Any) -> Any:
     return builder.gep(pointer, [count])
 
 
 @instruction(VECTOR, types.int64)
 def from_word(builder: Any, word: Any) -> Any:
-    return _fill(builder, builder.bitcast(builder.trunc(word, IR_INT), ir.FloatType()))
+    return fill(builder, builder.bitcast(builder.trunc(word, IR_INT), ir.FloatType()))
 
 
-@instruction(_integers, types.int64)
+@instruction(types.CPointer(types.int64), types.int64)
 def integers_at(builder: Any, address: Any) -> Any:
     return builder.inttoptr(address, address.type.as_pointer())
 
@@ -148,14 +78,26 @@ def call_kernel(builder: Any, address: Any, begin: Any, end: Any, job: Any) -> N
     builder.call(builder.inttoptr(address, kernel.as_pointer()), [begin, end, job])
 
 
-@instruction(_vectors, _floats)
+@instruction(types.int32, *[types.int64] * 4)
+def call_parallel_for(builder: Any, address: Any, tasks: Any, kernel: Any, job: Any) -> Any:
+    """Run all of a kernel's tasks through the function at ``address``, and return its status."""
+    function = builder.inttoptr(address, ir.FunctionType(IR_INT, [address.type] * 5).as_pointer())
+    return builder.call(function, [tasks.type(0), tasks, tasks.type(1), kernel, job])
+
+
+@instruction(VECTORS, FLOATS)
 def as_vectors(builder: Any, pointer: Any) -> Any:
     return builder.bitcast(pointer, IR_FLOATS.as_pointer())
 
 
-@instruction(_floats, _vectors)
+@instruction(FLOATS, VECTORS)
 def as_floats(builder: Any, pointer: Any) -> Any:
     return builder.bitcast(pointer, ir.FloatType().as_pointer())
+
+
+@instruction(VECTORS, VECTORS, types.int64)
+def from_row(builder: Any, vectors: Any, start: Any) -> Any:
+    return builder.gep(vectors, [start])
 
 
 @intrinsic(prefer_literal=True)
@@ -167,11 +109,11 @@ def stack_vectors(_context: Any, count: Any) -> Any:
             scratch = builder.alloca(ir.ArrayType(IR_FLOATS, count.literal_value))
         return builder.bitcast(scratch, IR_FLOATS.as_pointer())
 
-    return _vectors(count), generate
+    return VECTORS(count), generate
 
 
 def _mask(builder: Any, count: Any) -> Any:
-    return builder.icmp_signed("<", IR_INTS(list(range(LANES))), _fill(builder, builder.trunc(count, IR_INT)))
+    return builder.icmp_signed("<", IR_INTS(list(range(LANES))), fill(builder, builder.trunc(count, IR_INT)))
 
 
 @instruction(VECTOR, VECTOR, types.int64)
@@ -201,8 +143,7 @@ def _resized(builder: Any, value: Any, lanes: int) -> Any:
     return builder.shuffle_vector(value, value.type(None), ir.VectorType(IR_INT, lanes)(order))
 
 
-@instruction(VECTOR, _floats, types.int64)
-def load(builder: Any, pointer: Any, count: Any) -> Any:
+def emit_load(builder: Any, pointer: Any, count: Any) -> Any:
     """Up to ``count`` floats. The other lanes are zero, and their memory is not touched."""
     result = cgutils.alloca_once(builder, IR_FLOATS)
 
@@ -218,7 +159,10 @@ def load(builder: Any, pointer: Any, count: Any) -> Any:
     return builder.load(result)
 
 
-@instruction(types.void, _floats, VECTOR, types.int64)
+load = instruction(VECTOR, FLOATS, types.int64)(emit_load)
+
+
+@instruction(types.void, FLOATS, VECTOR, types.int64)
 def store(builder: Any, pointer: Any, value: Any, count: Any) -> None:
     def whole(kind: Any) -> None:
         builder.store(_resized(builder, value, kind.count), builder.bitcast(pointer, kind.as_pointer()), align=4)
@@ -228,6 +172,12 @@ def store(builder: Any, pointer: Any, value: Any, count: Any) -> None:
         call_llvm(builder, f"llvm.masked.store.v{LANES}f32.p0", ir.VoidType(), *arguments)
 
     _by_count(builder, count, whole, masked)
+
+
+@instruction(types.void, FLOATS, FLOATS)
+def copy_four(builder: Any, target: Any, source: Any) -> None:
+    four = ir.VectorType(ir.FloatType(), 4).as_pointer()
+    builder.store(builder.load(builder.bitcast(source, four), align=4), builder.bitcast(target, four), align=4)
 
 
 class _Bfloat16(ir.Type):
@@ -277,14 +227,14 @@ def scatter(target: Floats, stride: int, value: Vector, count: int) -> None:
         target[lane * stride] = as_floats(lanes)[lane]
 
 
-@instruction(types.void, _floats)
+@instruction(types.void, FLOATS)
 def prefetch(builder: Any, pointer: Any) -> None:
     """Start bringing a line into the second-level cache. Any address is safe."""
     call_llvm(builder, "llvm.prefetch.p0", ir.VoidType(), pointer, IR_INT(0), IR_INT(2), IR_INT(1))
 
 
-def _sixteen(builder: Any, pointer: Any, start: Any) -> list[Any]:
-    return [builder.gep(pointer, [builder.add(start, start.type(i))]) for i in range(LANES)]
+def _sixteen(builder: Any, pointer: Any) -> list[Any]:
+    return [builder.gep(pointer, [IR_INT(i)]) for i in range(LANES)]
 
 
 def _exchange(builder: Any, first: Any, second: Any, span: int) -> tuple[Any, Any]:
@@ -294,29 +244,19 @@ def _exchange(builder: Any, first: Any, second: Any, span: int) -> tuple[Any, An
     return builder.shuffle_vector(first, second, low), builder.shuffle_vector(first, second, high)
 
 
-def _sum_lanes(builder: Any, rows: list[Any]) -> Any:
+@instruction(VECTOR, VECTORS)
+def lane_sums(builder: Any, pointer: Any) -> Any:
+    """Lane i of the result is the sum over the lanes of ``pointer[i]``."""
+    rows = [builder.load(place) for place in _sixteen(builder, pointer)]
     while half := len(rows) // 2:
         rows = [builder.fadd(*_exchange(builder, a, b, half)) for a, b in zip(rows[:half], rows[half:])]
     return rows[0]
 
 
-@instruction(VECTOR, _vectors, types.int64)
-def lane_sums(builder: Any, pointer: Any, start: Any) -> Any:
-    """Lane i of the result is the sum over the lanes of ``pointer[start + i]``."""
-    return _sum_lanes(builder, [builder.load(place) for place in _sixteen(builder, pointer, start)])
-
-
-@instruction(VECTOR, _vectors, types.int64, _vectors, types.int64)
-def lane_dots(builder: Any, left: Any, left_start: Any, right: Any, right_start: Any) -> Any:
-    """Lane i of the result is the dot product of ``left[left_start + i]`` and ``right[right_start + i]``."""
-    pairs = zip(_sixteen(builder, left, left_start), _sixteen(builder, right, right_start))
-    return _sum_lanes(builder, [builder.fmul(builder.load(a), builder.load(b)) for a, b in pairs])
-
-
-@instruction(types.void, _vectors)
+@instruction(types.void, VECTORS)
 def transpose(builder: Any, pointer: Any) -> None:
     """Transpose a square of ``LANES`` vectors in place."""
-    places = _sixteen(builder, pointer, IR_INT(0))
+    places = _sixteen(builder, pointer)
     rows = [builder.load(place) for place in places]
     for span in (8, 4, 2, 1):
         for i in (i for i in range(LANES) if not i & span):

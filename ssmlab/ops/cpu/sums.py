@@ -4,9 +4,10 @@ from typing import NamedTuple
 
 from torch import Tensor
 
+from ssmlab.ops.cpu.instructions import LANES
 from ssmlab.ops.cpu.launch import Kernel, View, as_word, at, ceil_div, part, thread_count, view
 from ssmlab.ops.cpu.memory import empty
-from ssmlab.ops.cpu.simd import LANES, from_word, gather, scatter, splat
+from ssmlab.ops.cpu.simd import from_word, gather, scatter, splat
 
 _TASK_FLOATS = 2**15
 

@@ -9,9 +9,10 @@ from typing import NamedTuple
 
 from torch import Tensor
 
+from ssmlab.ops.cpu.instructions import LANES
 from ssmlab.ops.cpu.launch import Kernel, part
 from ssmlab.ops.cpu.recording import OFFSET_BITS, OWN_WORDS, Launch, current
-from ssmlab.ops.cpu.simd import LANES, call_kernel, integers_at
+from ssmlab.ops.cpu.simd import call_kernel, integers_at
 
 
 class Replay(NamedTuple):

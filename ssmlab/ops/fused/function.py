@@ -11,14 +11,21 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor
 
-from ssmlab.ops.cpu.program import Program, buffers_of
+from ssmlab.ops.cpu.program import Program, buffers_of, join_buffers
 from ssmlab.ops.cpu.recording import record
-from ssmlab.ops.fused import blocks, mamba, reference
+from ssmlab.ops.fused import blocks, mamba, newton_schulz, reference
 from ssmlab.ops.fused.chain import Misfit, Mode
 from ssmlab.ops.second_order import differentiable_gradients
 
 _CHAINS: dict[str, Any] = {
-    chain.__name__: chain for chain in (mamba.mamba, blocks.local_context, blocks.spatial_ssm, blocks.channel_ssm)
+    chain.__name__: chain
+    for chain in (
+        mamba.mamba,
+        blocks.local_context,
+        blocks.spatial_ssm,
+        blocks.channel_ssm,
+        newton_schulz.newton_schulz,
+    )
 }
 
 
@@ -43,10 +50,11 @@ def _programs(
             return _Programs(Program(first, recording.sizes, given, result), None)
         gradients = {recording.number(dx): x.shape for x, dx in zip(inputs, backward(dy), strict=True) if x is not None}
     earlier, later = (set().union(*map(buffers_of, launches)) for launches in (first, recording.launches))
-    saved = {number: (recording.sizes[number],) for number in sorted((earlier & later) - set(given))}
+    kept = {number: recording.sizes[number] for number in sorted((earlier & later) - set(given))}
+    launches, saved = join_buffers(first + recording.launches, kept)
     return _Programs(
-        Program(first, recording.sizes, given, result | saved),
-        Program(recording.launches, recording.sizes, [*given, *saved, recording.number(dy)], gradients),
+        Program(launches[: len(first)], recording.sizes, given, result | {k: (size,) for k, size in saved.items()}),
+        Program(launches[len(first) :], recording.sizes, [*given, *saved, recording.number(dy)], gradients),
     )
 
 

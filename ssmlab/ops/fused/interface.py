@@ -13,7 +13,7 @@ from torch.utils.module_tracker import ModuleTracker
 from ssmlab.ops.scan.backends import scan_backend
 from ssmlab.ops.second_order import needs_plain_torch
 
-Chain = Literal["mamba", "local_context", "spatial_ssm", "channel_ssm"]
+Chain = Literal["mamba", "local_context", "spatial_ssm", "channel_ssm", "newton_schulz"]
 _PLAIN = (Tensor, nn.Parameter)
 
 

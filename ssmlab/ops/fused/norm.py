@@ -6,12 +6,10 @@ from torch import Tensor
 
 from ssmlab.ops.cpu.functions import sqrt
 from ssmlab.ops.cpu.inlining import inlined
+from ssmlab.ops.cpu.instructions import LANES, Vector, Vectors
 from ssmlab.ops.cpu.launch import Kernel, View, as_word, at, ceil_div, part, view
 from ssmlab.ops.cpu.memory import empty
 from ssmlab.ops.cpu.simd import (
-    LANES,
-    Vector,
-    Vectors,
     as_floats,
     first_lanes,
     from_word,
@@ -57,14 +55,14 @@ def _moments(job: Norm, first: int, count: int, moments: Vectors) -> None:
             total += _read(job, job.x, first + i, c)
             prefetch(offset(at(job.x, first + LANES + i), c))
         sums[i] = total
-    moments[0] = lane_sums(sums, 0) / job.channels
+    moments[0] = lane_sums(sums) / job.channels
     for i in range(count):
         total = splat(0.0)
         for c in range(0, job.channels, LANES):
             centred = first_lanes(_read(job, job.x, first + i, c) - as_floats(moments)[i], job.channels - c)
             total += centred * centred
         sums[i] = total
-    moments[1] = 1.0 / sqrt(lane_sums(sums, 0) / job.channels + from_word(job.epsilon))
+    moments[1] = 1.0 / sqrt(lane_sums(sums) / job.channels + from_word(job.epsilon))
 
 
 @inlined
@@ -108,7 +106,7 @@ def norm_backward(job: Norm, task: int) -> None:
             weight_share, bias_share = at(job.dparameters, task, 0, c), at(job.dparameters, task, 1, c)
             store(weight_share, load(weight_share, lanes) + dweight, lanes)
             store(bias_share, load(bias_share, lanes) + dbias, lanes)
-        moments[2], moments[3] = lane_sums(plain, 0) / job.channels, lane_sums(weighted, 0) / job.channels
+        moments[2], moments[3] = lane_sums(plain) / job.channels, lane_sums(weighted) / job.channels
         each = as_floats(moments)
         for c in range(0, job.channels, LANES):
             weight = _read(job, job.weight, 0, c)

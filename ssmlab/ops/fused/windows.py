@@ -6,9 +6,10 @@ from typing import NamedTuple
 from torch import Tensor
 
 from ssmlab.ops.cpu.inlining import inlined
+from ssmlab.ops.cpu.instructions import LANES, Vectors
 from ssmlab.ops.cpu.launch import Kernel, View, at, ceil_div, view
 from ssmlab.ops.cpu.memory import empty
-from ssmlab.ops.cpu.simd import LANES, Vectors, load, offset, prefetch, splat, stack_vectors, store, transpose
+from ssmlab.ops.cpu.simd import load, offset, prefetch, splat, stack_vectors, store, transpose
 
 
 class Windows(NamedTuple):

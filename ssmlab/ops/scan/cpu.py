@@ -5,9 +5,10 @@ from typing import NamedTuple
 
 from torch import Tensor
 
+from ssmlab.ops.cpu.bundles import QUARTER
+from ssmlab.ops.cpu.instructions import LANES
 from ssmlab.ops.cpu.launch import rows, thread_count, view
 from ssmlab.ops.cpu.memory import empty
-from ssmlab.ops.cpu.simd import LANES
 from ssmlab.ops.cpu.sums import add_up, zeros
 from ssmlab.ops.scan.cpu_backward import Backward, scan_backward
 from ssmlab.ops.scan.cpu_common import CHUNK, Scan
@@ -113,7 +114,7 @@ def run_backward(
     whole = batch_parts * groups
     slices = 1 if whole % threads == 0 or whole >= 4 * threads else blocks
     tasks, columns = whole * slices, rank + 2 * size
-    scratch, sums = empty(tasks, blocks // slices, 2 + columns, LANES), empty(tasks, columns, CHUNK)
+    scratch, sums = empty(tasks, blocks // slices, 2 + columns, LANES), empty(tasks, columns, CHUNK, QUARTER)
     du, ddelta = _like(inputs.u), _like(inputs.delta) if size and not rank else None
     dz = _like(inputs.z) if inputs.z is not None and total is None else total
     dtokens, dparameters = empty(slices, batch, length, groups, columns), zeros(batch_parts, 2 + rank + size, width)

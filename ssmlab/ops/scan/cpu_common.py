@@ -11,32 +11,30 @@ from typing import NamedTuple
 
 from numba import int64
 
-from ssmlab.ops.cpu.functions import LOG2_E, MODERATE, exp2, exp2_moderate
+from ssmlab.ops.cpu.bundles import bundle, load_rows, put, spread, take
+from ssmlab.ops.cpu.functions import AT_ONCE, LOG2_E, MODERATE, exp2, exp2_moderate
 from ssmlab.ops.cpu.inlining import inlined
+from ssmlab.ops.cpu.instructions import AVX512, LANES, Bundle, Floats, Vector, Vectors
 from ssmlab.ops.cpu.launch import View, at, part
 from ssmlab.ops.cpu.simd import (
-    AVX512,
-    LANES,
-    Floats,
-    Vector,
-    Vectors,
     all_less,
     as_floats,
     as_vectors,
+    fma,
+    from_row,
     gather,
     if_less,
     load,
     offset,
     prefetch,
     splat,
-    stack_vectors,
     store,
     transpose,
 )
 
 CHUNK = 32
-PAIR = 2  # states are updated two at a time, to share the loads and to keep the arithmetic units fed
-_STEPS_AT_ONCE = 4
+ROW = CHUNK + 1  # vectors from one quantity of a chunk's steps to the next. With a power of two, they would collide.
+STATES_AT_ONCE = 4  # to share the loads and to keep the arithmetic units fed. Those left over go one by one.
 
 
 class Scan(NamedTuple):
@@ -76,6 +74,7 @@ class Block(NamedTuple):
     group: int
     channel: int
     lanes: int
+    ahead: int  # steps to the chunk that comes next, which is prefetched
 
 
 @inlined
@@ -107,15 +106,27 @@ class Rows(NamedTuple):
     first: Floats
     stride: int
     lanes: int
+    steps: int
+    ahead: int
 
 
 @inlined
 def read(rows: Rows, t: int) -> Vector:
+    prefetch(offset(rows.first, (t + rows.ahead) * rows.stride))
     return load(offset(rows.first, t * rows.stride), rows.lanes)
 
 
 @inlined
+def read_several(rows: Rows, t: int) -> Bundle:
+    """``AT_ONCE`` rows. Those past the end of the block repeat the first."""
+    for i in range(AT_ONCE):
+        prefetch(offset(rows.first, (t + i + rows.ahead) * rows.stride))
+    return load_rows(bundle(AT_ONCE), offset(rows.first, t * rows.stride), rows.stride, rows.steps - t, rows.lanes)
+
+
+@inlined
 def write(rows: Rows, t: int, value: Vector) -> None:
+    prefetch(offset(rows.first, (t + rows.ahead) * rows.stride))
     store(offset(rows.first, t * rows.stride), value, rows.lanes)
 
 
@@ -128,8 +139,9 @@ def _time_last(tensor: View) -> bool:
 def rows_of(tensor: View, block: Block, staging: Vectors) -> Rows:
     """Return a block's rows in the tensor's own memory, or in ``staging`` if time is the tensor's dense axis."""
     if _time_last(tensor):
-        return Rows(as_floats(staging), int64(LANES), block.lanes)
-    return Rows(offset(at(tensor, block.sequence, block.start), block.channel), tensor.stride1, block.lanes)
+        return Rows(as_floats(staging), int64(LANES), block.lanes, block.steps, int64(0))
+    first = offset(at(tensor, block.sequence, block.start), block.channel)
+    return Rows(first, tensor.stride1, block.lanes, block.steps, block.ahead)
 
 
 @inlined
@@ -137,7 +149,9 @@ def rows_to_read(tensor: View, block: Block, staging: Vectors) -> Rows:
     for t in range(0, block.steps if _time_last(tensor) else 0, LANES):
         square = from_row(staging, t)
         for lane in range(block.lanes):
-            square[lane] = load(at(tensor, block.sequence, block.start + t, block.channel + lane), block.steps - t)
+            place = at(tensor, block.sequence, block.start + t, block.channel + lane)
+            prefetch(offset(place, block.ahead))
+            square[lane] = load(place, block.steps - t)
         transpose(square)
     return rows_of(tensor, block, staging)
 
@@ -148,74 +162,53 @@ def finish_writing(tensor: View, block: Block, staging: Vectors) -> None:
         square = from_row(staging, t)
         transpose(square)
         for lane in range(block.lanes):
-            store(at(tensor, block.sequence, block.start + t, block.channel + lane), square[lane], block.steps - t)
+            place = at(tensor, block.sequence, block.start + t, block.channel + lane)
+            prefetch(offset(place, block.ahead))
+            store(place, square[lane], block.steps - t)
 
 
 @inlined
-def raw_step_sizes(scan: Scan, block: Block, own: Vectors, raw: Vectors) -> None:
-    """The step sizes before the softplus."""
-    if scan.rank == 0:
-        delta = rows_to_read(scan.delta, block, raw)
-        for t in range(block.steps):
-            raw[t] = own[1] + read(delta, t) if scan.state_size else own[1]
+def raw_step_sizes(scan: Scan, block: Block, own: Vectors, delta: Rows, t: int) -> Bundle:
+    """``AT_ONCE`` step sizes before the softplus. ``delta`` is read only where the step sizes are not projected."""
+    raw = bundle(AT_ONCE) + own[1]
+    if scan.rank == 0 and scan.state_size:
+        raw += read_several(delta, t)
+    low = at(scan.delta, block.sequence, block.start + t)
+    for r in range(scan.rank):
+        raw = fma(own[2 + r], spread(raw, offset(low, r), scan.delta.stride1, block.steps - t), raw)
+    return raw
+
+
+@inlined
+def of_states(like: Bundle, tensor: View, block: Block, t: int, n: int) -> Bundle:
+    """B or C at a step, for the states from the n-th on."""
+    return spread(like, at(tensor, block.sequence, block.start + t, block.group, n), tensor.stride3, STATES_AT_ONCE)
+
+
+@inlined
+def prepare_decays(block: Block, dt: Vectors, rates: Vectors, count: int, decays: Vectors) -> None:
+    """Without AVX-512, write a ``ROW`` of decays for each of ``count`` states, as the recurrence has no room for it."""
+    if AVX512:
         return
-    totals = stack_vectors(_STEPS_AT_ONCE)
-    for t in range(0, block.steps, _STEPS_AT_ONCE):
-        for i in range(_STEPS_AT_ONCE):
-            totals[i] = own[1]
-        for r in range(scan.rank):
-            for i in range(_STEPS_AT_ONCE):
-                totals[i] += own[2 + r] * at(scan.delta, block.sequence, block.start + min(t + i, block.steps - 1))[r]
-        for i in range(_STEPS_AT_ONCE):
-            raw[t + i] = totals[i]
-
-
-@inlined
-def largest_square(block: Block, dt: Vectors) -> Vector:
     largest = splat(0.0)
     for t in range(block.steps):
         square = dt[t] * dt[t]
         largest = if_less(largest, square, square, largest)
-    return largest
+    for i in range(count):
+        moderate = all_less(largest * rates[i] * rates[i], MODERATE**2)
+        for t in range(0, block.steps, AT_ONCE):
+            exponents = take(bundle(AT_ONCE), dt, t, 1) * rates[i]
+            put(exp2_moderate(exponents) if moderate else exp2(exponents), decays, i * ROW + t, 1)
 
 
 @inlined
-def decays(block: Block, dt: Vectors, largest: Vector, rate: Vector, out: Vectors) -> None:
-    """One state's decay at each step, given dt's ``largest_square``.
-
-    In a loop apart from the recurrence, more of the exponentials' long chains run at once.
-    """
-    if not AVX512 and all_less(largest * rate * rate, MODERATE**2):
-        for t in range(0, block.steps, 2):
-            out[t], out[t + 1] = exp2_moderate(dt[t] * rate, dt[t + 1] * rate)
-    else:
-        for t in range(0, block.steps, 2):
-            out[t], out[t + 1] = exp2(dt[t] * rate), exp2(dt[t + 1] * rate)
+def decays_at(t: int, dt: Vectors, rates: Bundle, decays: Vectors) -> Bundle:
+    return exp2(dt[t] * rates) if AVX512 else take(rates, decays, t, ROW)
 
 
 @inlined
-def from_row(vectors: Vectors, start: int) -> Vectors:
-    return as_vectors(offset(as_floats(vectors), start * LANES))
-
-
-@inlined
-def fetch(tensor: View, block: Block, start: int, first: int, last: int) -> None:
-    """Prefetch some of the CHUNK lines of the chunk at ``start``, so that they load while the states are updated."""
-    if _time_last(tensor):
-        for i in range(first, last):
-            prefetch(at(tensor, block.sequence, start + i % 2 * LANES, block.channel + i // 2))
-    elif tensor.address:
-        for i in range(first, last):
-            prefetch(offset(at(tensor, block.sequence, start + i), block.channel))
-
-
-@inlined
-def fetch_inputs(scan: Scan, block: Block, start: int, first: int, last: int) -> None:
-    fetch(scan.u, block, start, first, last)
-    fetch(scan.z, block, start, first, last)
-    if scan.rank == 0:
-        fetch(scan.delta, block, start, first, last)
-    if block.channel == block.group * scan.group_width or scan.slices > 1:
-        for i in range(first, last):
-            prefetch(at(scan.B, block.sequence, start + i, block.group))
-            prefetch(at(scan.C, block.sequence, start + i, block.group, scan.state_size - 1))
+def fetch_selection(scan: Scan, block: Block) -> None:
+    """Prefetch B and C, which all of a task's blocks share, for the next chunk."""
+    for t in range(block.start + block.ahead, block.start + block.ahead + CHUNK):
+        prefetch(at(scan.B, block.sequence, t, block.group))
+        prefetch(at(scan.C, block.sequence, t, block.group, scan.state_size - 1))

@@ -7,24 +7,27 @@ the summaries as it goes, and many write them in a pass beforehand. Both ways gi
 
 from typing import NamedTuple
 
-from ssmlab.ops.cpu.functions import exp2, sigmoids, softplus
+from ssmlab.ops.cpu.bundles import add_products, bundle, put, size_of, take
+from ssmlab.ops.cpu.functions import AT_ONCE, exp2, sigmoid, softplus
 from ssmlab.ops.cpu.inlining import inlined
+from ssmlab.ops.cpu.instructions import LANES, Bundle, Vectors
 from ssmlab.ops.cpu.launch import Kernel, View, at, part
-from ssmlab.ops.cpu.simd import LANES, Vectors, as_vectors, fma, load, offset, scatter, splat, stack_vectors, store
+from ssmlab.ops.cpu.simd import as_vectors, fma, from_row, load, scatter, splat, stack_vectors, store
 from ssmlab.ops.scan.cpu_common import (
     CHUNK,
-    PAIR,
+    ROW,
+    STATES_AT_ONCE,
     Block,
     Scan,
     channels_of,
-    decays,
-    fetch,
-    fetch_inputs,
+    decays_at,
+    fetch_selection,
     finish_writing,
-    from_row,
-    largest_square,
+    of_states,
+    prepare_decays,
     raw_step_sizes,
     read,
+    read_several,
     rows_of,
     rows_to_read,
     stage_parameters,
@@ -32,8 +35,8 @@ from ssmlab.ops.scan.cpu_common import (
 )
 
 # Where each quantity of a chunk's steps starts, in one array. x is dt * u, and y is before the gate.
-_DT, _X, _Y, _DECAY = range(0, 4 * CHUNK, CHUNK)
-_STEP_VECTORS = _DECAY + PAIR * CHUNK
+_DT, _X, _Y, _GATE, _DECAY = range(0, 5 * ROW, ROW)
+_STEP_VECTORS = _DECAY + STATES_AT_ONCE * ROW
 
 
 class Forward(NamedTuple):
@@ -68,28 +71,21 @@ def _enter_segment(job: Forward, block: Block, own: Vectors, first: bool) -> Non
 
 
 @inlined
-def _advance(job: Forward, block: Block, own: Vectors, steps: Vectors, n: int, count: int, summarise: bool) -> None:
-    """Take a constant ``count`` of states, from the n-th on, through the chunk."""
-    scan, h, added = job.scan, stack_vectors(PAIR), stack_vectors(PAIR)
-    size, rates = scan.state_size, 2 + scan.rank + n
-    B, C = (
-        at(scan.B, block.sequence, block.start, block.group, n),
-        at(scan.C, block.sequence, block.start, block.group, n),
-    )
-    for i in range(count):
-        h[i], added[i] = own[rates + size + i], own[rates + 3 * size + i]
+def _advance(job: Forward, block: Block, own: Vectors, steps: Vectors, n: int, like: Bundle, summarise: bool) -> None:
+    """Take a bundle of states, from the n-th on, through the chunk."""
+    scan, decays = job.scan, from_row(steps, _DECAY)
+    size, rates = scan.state_size, from_row(own, 2 + scan.rank + n)
+    prepare_decays(block, steps, rates, size_of(like), decays)
+    a, h, added = take(like, rates, 0, 1), take(like, rates, size, 1), take(like, rates, 3 * size, 1)
     for t in range(block.steps):
-        y = steps[_Y + t]
-        for i in range(count):
-            decay = steps[_DECAY + i * CHUNK + t]
-            given = steps[_X + t] * offset(B, t * scan.B.stride1 + i * scan.B.stride3)[0]
-            h[i] = fma(decay, h[i], given)
-            if summarise:
-                added[i] = fma(decay, added[i], given)
-            y = fma(h[i], offset(C, t * scan.C.stride1 + i * scan.C.stride3)[0], y)
-        steps[_Y + t] = y
-    for i in range(count):
-        own[rates + size + i], own[rates + 3 * size + i] = h[i], added[i]
+        decay, given = decays_at(t, steps, a, decays), steps[_X + t] * of_states(like, scan.B, block, t, n)
+        h = fma(decay, h, given)
+        if summarise:
+            added = fma(decay, added, given)
+        steps[_Y + t] = add_products(steps[_Y + t], h, of_states(like, scan.C, block, t, n))
+    put(h, rates, size, 1)
+    if summarise:
+        put(added, rates, 3 * size, 1)
 
 
 @inlined
@@ -99,34 +95,38 @@ def _save(tensor: View, block: Block, index: int, own: Vectors, first: int, coun
 
 
 @inlined
+def _start_chunk(scan: Scan, block: Block, own: Vectors, steps: Vectors, gated: bool) -> None:
+    delta, values = rows_to_read(scan.delta, block, steps), rows_to_read(scan.u, block, from_row(steps, _X))
+    for t in range(0, block.steps, AT_ONCE):
+        dt, u = raw_step_sizes(scan, block, own, delta, t), read_several(values, t)
+        if scan.softplus:
+            dt = softplus(dt)[0]
+        put(dt, steps, _DT + t, 1)
+        put(dt * u, steps, _X + t, 1)
+        put(own[0] * u, steps, _Y + t, 1)
+    if gated:
+        gates = rows_to_read(scan.z, block, from_row(steps, _GATE))
+        for t in range(0, block.steps, AT_ONCE):
+            z = read_several(gates, t)
+            put(z * sigmoid(z), steps, _GATE + t, 1)
+
+
+@inlined
 def _chunk(job: Forward, block: Block, own: Vectors) -> None:
-    scan, steps, staging = job.scan, stack_vectors(_STEP_VECTORS), stack_vectors(CHUNK)
+    scan, steps = job.scan, stack_vectors(_STEP_VECTORS)
     size, state = scan.state_size, 2 + scan.rank + scan.state_size
-    raw_step_sizes(scan, block, own, steps)
-    if scan.softplus:
-        for t in range(0, block.steps, 2):
-            steps[_DT + t], steps[_DT + t + 1] = softplus(steps[_DT + t])[0], softplus(steps[_DT + t + 1])[0]
-    values = rows_to_read(scan.u, block, staging)
-    for t in range(block.steps):
-        u = read(values, t)
-        steps[_X + t], steps[_Y + t] = steps[_DT + t] * u, own[0] * u
+    _start_chunk(scan, block, own, steps, scan.z.address != 0 and job.y.address != 0)
     if block.start and scan.states.address and job.y.address:
         _save(scan.states, block, block.start // CHUNK - 1, own, state, size)
 
-    largest = largest_square(block, steps)
-    fetched, share = 0, (CHUNK * PAIR + size) // (size + 1) + PAIR
-    for n in range(0, size, PAIR):
-        for i in range(min(PAIR, size - n)):
-            decays(block, steps, largest, own[2 + scan.rank + n + i], from_row(steps, _DECAY + i * CHUNK))
-        if n + PAIR > size:
-            _advance(job, block, own, steps, n, 1, True)
-        elif job.summarise:
-            _advance(job, block, own, steps, n, PAIR, True)
+    bundled = size - size % STATES_AT_ONCE
+    for n in range(0, bundled, STATES_AT_ONCE):
+        if job.summarise:
+            _advance(job, block, own, steps, n, bundle(STATES_AT_ONCE), True)
         else:
-            _advance(job, block, own, steps, n, PAIR, False)
-        fetch_inputs(scan, block, block.start + CHUNK, fetched, min(CHUNK, fetched + share))
-        fetch(job.y, block, block.start + CHUNK, fetched, min(CHUNK, fetched + share))
-        fetched += share
+            _advance(job, block, own, steps, n, bundle(STATES_AT_ONCE), False)
+    for n in range(bundled, size):
+        _advance(job, block, own, steps, n, bundle(1), True)
 
     if job.summarise:
         for t in range(block.steps):
@@ -137,17 +137,11 @@ def _chunk(job: Forward, block: Block, own: Vectors) -> None:
             )
     if not job.y.address:
         return
-    gates, out = rows_to_read(scan.z, block, staging), rows_of(job.y, block, staging)
-    if scan.z.address:
-        for t in range(block.steps):
-            steps[_X + t] = read(gates, t)
-        sigmoids(from_row(steps, _X), block.steps, from_row(steps, _DECAY))
+    out = rows_of(job.y, block, steps)
     for t in range(block.steps):
-        y = steps[_Y + t]
-        if scan.z.address:
-            y *= steps[_X + t] * steps[_DECAY + t]
+        y = steps[_Y + t] * steps[_GATE + t] if scan.z.address else steps[_Y + t]
         write(out, t, y + read(out, t) if job.accumulate else y)
-    finish_writing(job.y, block, staging)
+    finish_writing(job.y, block, steps)
     if job.last.address and block.start + block.steps == scan.length:
         for n in range(size):
             scatter(at(job.last, block.sequence, block.channel, n), job.last.stride1, own[state + n], block.lanes)
@@ -164,9 +158,10 @@ def scan_forward(job: Forward, task: int) -> None:
     for sequence in range(begin, end):
         for segment in range(earliest, latest):
             for start in range(segment * job.segment, min(scan.length, (segment + 1) * job.segment), CHUNK):
+                steps = min(CHUNK, scan.length - start)
+                fetch_selection(scan, Block(sequence, start, steps, group, first, LANES, steps))
                 for channel in range(first, last, LANES):
-                    steps, lanes = min(CHUNK, scan.length - start), min(LANES, last - channel)
-                    block = Block(sequence, start, steps, group, channel, lanes)
+                    block = Block(sequence, start, steps, group, channel, min(LANES, last - channel), steps)
                     own = as_vectors(at(scan.scratch, task, (channel - first) // LANES))
                     if start == segment * job.segment:
                         _enter_segment(job, block, own, segment == earliest)
