@@ -20,6 +20,7 @@ LONGEST = 121  # pixels
 _EDGE_SHARE = 0.1
 _RIDGE = 0.03
 _FIT_STEPS = 16
+_STARTING_LENGTH = 12
 
 View = Callable[[float, Array], Array]  # from a scale and the present kernel to the pixels to estimate on
 
@@ -28,11 +29,13 @@ class Search(NamedTuple):
     """One way to search. Each fails on other photos, so several are tried.
 
     Args:
-        coarsest: The least side of the image at the first level.
+        coarsest: The least side of the image at the first level. The longest kernel has a seventh of it there.
         first_weight: Of the cartoon's edges at that level. It falls to ``last_weight``, and noise adds to it.
         last_weight: At full size.
         compactness: How strongly the kernel is kept from growing new parts.
         steps: At each level.
+        floor: The share of its peak below which the kernel is cleared. A long path with a pause needs a low one.
+        shortest: The search gives up on a kernel that is shorter than this before the costly, finest levels.
     """
 
     coarsest: int = 48
@@ -40,6 +43,8 @@ class Search(NamedTuple):
     last_weight: float = 2e-4
     compactness: float = 0.03
     steps: int = 5
+    floor: float = 0.05
+    shortest: int = 0
 
 
 def reduced(plane: Array, scale: float) -> Array:
@@ -50,24 +55,32 @@ def level_scale(level: int) -> float:
     return 2 ** (-level / 2)
 
 
-def estimate(view: View, side: int, tone: Tone, search: Search) -> Array:
-    """Estimate a kernel of up to a quarter of ``side``, the shorter side of the part that ``view`` shows."""
+def estimate(view: View, side: int, tone: Tone, search: Search, start: Array | None = None) -> Array:
+    """Estimate a kernel of up to a quarter of ``side``, the shorter side of the part that ``view`` shows.
+
+    From a ``start``, the search skips the levels at which that is under ``_STARTING_LENGTH`` pixels long.
+    """
     longest = min(LONGEST, side / 4)
-    levels = max(0, int(2 * math.log2(min(longest / 7, side / search.coarsest))))
+    levels = max(0, int(2 * math.log2(min(7 * longest, side) / search.coarsest)))
     kernel = kernels.IDENTITY
+    if start is not None:
+        levels = max(0, int(2 * math.log2(kernels.length(start) / _STARTING_LENGTH)))
+        longest, kernel = max(longest, len(start) + 4), kernels.resampled(start, level_scale(levels))
     weights = np.geomspace(search.first_weight, search.last_weight, (levels + 1) * search.steps)
     for level in range(levels, -1, -1):
         kernel = kernels.resampled(kernel, 2**0.5) if level < levels else kernel
+        if level < 3 and kernels.length(kernel) < search.shortest * level_scale(level):
+            return kernels.IDENTITY
         plane = view(level_scale(level), kernel)
         noise = fit_noise(plane, kernel)[0] * float(tone.slope(plane.mean())) if level < min(2, levels) else 0
         for weight in weights[(levels - level) * search.steps :][: search.steps].tolist():
             radius = min(max(3, round(longest * level_scale(level) / 2)), max(3, len(kernel) // 2 + 2))
             blur = Blur(kernels.with_radius(kernel, radius), tone)
-            kernel = improved(plane, blur, weight + 2 * noise**2, search.compactness)
+            kernel = improved(plane, blur, weight + 2 * noise**2, search.compactness, search.floor)
     return kernels.centred(kernels.pruned(kernel, 0, 0.12, bridge=1 + kernels.length(kernel) // 12))
 
 
-def improved(plane: Array, blur: Blur, weight: float, compactness: float) -> Array:
+def improved(plane: Array, blur: Blur, weight: float, compactness: float, floor: float = 0.05) -> Array:
     """One step. The new kernel is no larger than ``blur``'s array."""
     problem, margin = Problem(plane, blur, centred=False), max(1, len(blur.kernel) // 4)
     usable = np.zeros(problem.shape, bool)
@@ -79,7 +92,7 @@ def improved(plane: Array, blur: Blur, weight: float, compactness: float) -> Arr
     cross = (edges.conj() * fft.rfft2(gradients(problem.blurred))).sum(0)
     correlations = (fft.irfft2(spectrum, problem.shape) for spectrum in (power(edges).sum(0), cross))
     return kernels.centred(
-        kernels.pruned(_fitted(*correlations, start=blur.kernel, compactness=compactness), 0.05, 0.03)
+        kernels.pruned(_fitted(*correlations, start=blur.kernel, compactness=compactness), floor, 0.03)
     )
 
 

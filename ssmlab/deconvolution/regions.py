@@ -17,6 +17,9 @@ from ssmlab.deconvolution.judge import CELL, LONGEST_JUDGED, Judgement, judge
 from ssmlab.deconvolution.solver import CLIPPED, DEVELOPED, LINEAR, Blur, Tone
 
 SEARCHES = (Search(), Search(48, 1e-3, 1e-4, 0.08), Search(40, 6e-3, 3e-4, 0.01))
+_LONG = 30  # pixels. Of such a path the usual searches, and any in a small region, often find only the brightest knot
+_BOLD = Search(28, 6e-3, 3e-4, 0.01, floor=0.02, shortest=_LONG)
+_FEWEST_LENGTHS = 6  # of a kernel, in the shorter side of a photo that shows it well
 _WINDOW = 400  # pixels of a level that are enough to estimate on, unless the kernel is long
 _REGION = 170  # the least side of a region, whose estimate also sees a quarter of each neighbour
 _MOST_REGIONS = 24
@@ -80,8 +83,8 @@ class Area:
         top, left = (min(round(at / factor), whole - x) for at, whole, x in zip(corner, plane.shape, sides))
         return plane[top : top + sides[0], left : left + sides[1]]
 
-    def estimate(self, tone: Tone, search: Search) -> Blur:
-        return Blur(estimate(self.view, min(self.plane.shape), tone, search), tone)
+    def estimate(self, tone: Tone, search: Search, start: Array | None = None) -> Blur:
+        return Blur(estimate(self.view, min(self.plane.shape), tone, search, start), tone)
 
     def judge(self, blurs: list[Blur]) -> list[Judgement]:
         """All on the same pixels, so that they can be compared."""
@@ -99,10 +102,20 @@ def whole_blur(plane: Array) -> Blur:
     """The best of several searches, with and without a tone curve."""
     area = Area(plane)
     ways = list(product(SEARCHES, (LINEAR, DEVELOPED)))
-    found = in_threads(lambda way: area.estimate(way[1], way[0]), ways[:2])
-    if all(kernels.is_slight(blur.kernel) for blur in found):
-        return found[0]
-    return area.best(found + in_threads(lambda way: area.estimate(way[1], way[0]), ways[2:]))
+
+    def searched(ways: list[tuple[Search, Tone]]) -> list[Blur]:
+        return in_threads(lambda way: area.estimate(way[1], way[0]), ways)
+
+    found = searched(ways[:2])
+    usual = found[0] if all(kernels.is_slight(x.kernel) for x in found) else area.best(found + searched(ways[2:]))
+    if min(plane.shape) < _FEWEST_LENGTHS * _LONG:
+        return usual
+    bold = searched([(_BOLD, LINEAR), (_BOLD, DEVELOPED)])
+    if not (long := [blur for blur in bold if kernels.length(blur.kernel) >= _LONG]):
+        return usual
+    if kernels.length(usual.kernel) >= _LONG:
+        return area.best([usual, *long])
+    return max(usual, area.best(long), key=lambda blur: area.judge([blur])[0].fall)  # each at its own scale
 
 
 def is_doubtful(plane: Array, blur: Blur) -> bool:
@@ -110,7 +123,7 @@ def is_doubtful(plane: Array, blur: Blur) -> bool:
 
     A real blur is there at every scale. One that repeated lines suggest, as in a sharp brick wall, is not.
     """
-    if 6 * kernels.length(blur.kernel) > min(plane.shape):
+    if _FEWEST_LENGTHS * kernels.length(blur.kernel) > min(plane.shape):
         return True
     scale = judging_scale(blur.kernel) / 2
     return judge(Area(plane).view(scale, kernels.IDENTITY), _at_scale(blur, scale)).mean_benefit < _COARSE_HARM
@@ -142,6 +155,8 @@ def regional_blurs(plane: Array, whole: Blur, boxes: list[list[Box]]) -> tuple[B
 
     def estimated(place: tuple[int, ...]) -> Blur:
         area = Area(plane[grown(boxes[place[0]][place[1]], side // 4, plane.shape)], 288)
+        if kernels.length(whole.kernel) >= _LONG:
+            return area.estimate(whole.tone, Search(compactness=0.02, steps=3, floor=0.03), whole.kernel)
         blur = area.estimate(whole.tone, Search(compactness=0.05, steps=4))
         return blur._replace(kernel=kernels.centred(kernels.pruned(blur.kernel, 0.05, 0.15)))
 
