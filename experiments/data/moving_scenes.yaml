@@ -1,7 +1,7 @@
 # Scenes made of clean photos, with synthetic shake, motion and defocus, and their deconvolutions.
 _target_: ssmlab.data.restoration.moving_scenes.MovingScenes
 root: null
-batch_size: 3 # new scenes in a step; the task takes many more crops from the latest ones
+batch_size: 2 # new scenes in a step; the task takes many more crops from the latest ones
 crop: 208
 val_crop: 256
 draws: 24

@@ -42,8 +42,13 @@ class SceneDeblurring(Restoration):
         self.crop, self.crops, self.kept, self.blur_weight = crop, crops, kept, blur_weight
         self._scenes: list[Tensor] = []
 
-    def _echoed(self, batch: Item) -> Tensor:
-        """``(crops, 12, crop, crop)``, all flipped alike. The last two channels are a direction, which flips too."""
+    def training_step(self, batch: Item, batch_idx: int) -> Tensor:
+        with torch.autocast(self.device.type, enabled=False):
+            crops = self._echoed(batch)
+        return super().training_step(crops, batch_idx)
+
+    def _echoed(self, batch: Item) -> Item:
+        """A step's crops, all flipped alike. The blur's last two channels are a direction, which flips too."""
         self._scenes = [*self._scenes, *torch.cat([batch[key] for key in _PARTS], 1).half()][-self.kept :]
         numbers = torch.randint(len(self._scenes), (self.crops,)).tolist()
         corners = torch.randint(max(1, batch["clean"].shape[-1] - self.crop + 1), (self.crops, 2)).tolist()
@@ -55,11 +60,10 @@ class SceneDeblurring(Restoration):
         crops = (crops.mT if transposed else crops).contiguous().float()
         crops[:, -2] *= (-1) ** transposed
         crops[:, -1] *= (-1) ** (down + across)
-        return crops
+        return dict(zip(_PARTS, crops.split(3, 1)))
 
     def loss_terms(self, batch: Item) -> dict[str, Tensor]:
-        with torch.autocast(self.device.type, enabled=False):
-            images, clean, blur = self._echoed(batch).split([6, 3, 3], 1)
+        images, clean, blur = torch.cat([batch["degraded"], batch["photo"]], 1), batch["clean"], batch["blur"]
         result, estimate = self.network.estimate(images)  # type: ignore[operator]
         terms = {
             "log_error": (self.psnr_weight, log_error(result, clean, self.epsilon)),
