@@ -72,6 +72,9 @@ class SceneDeblurring(Restoration):
         }
         return self.weighted(terms, result, clean)
 
+    def notes(self) -> list[str]:
+        return [f"each step took {self.crops} crops of {self.crop} px from the latest {self.kept} scenes"]
+
     def evaluate(self, item: Item, testing: bool) -> Evaluation:
         result = self.network(torch.cat([item["degraded"], item["photo"]], 1)).float().clamp(0, 1)
         images = {"psnr": result, "input_psnr": item["degraded"]}
