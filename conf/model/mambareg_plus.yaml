@@ -18,6 +18,7 @@ model:
   integration_steps: 7
   extractors: false # true adds the MD and MI extractors, and the first stage that guides them
   recurrence: true
+  correction: matching # or direct
 
 task:
   field_weight: 10

@@ -12,15 +12,19 @@ data:
   size: 64
 
 optimizer:
-  lr: 1.0e-3
+  _target_: ssmlab.training.Muon # Adam needs several times the steps to leave the identity
+  lr: 4.0e-3
+  weight_decay: 0.05
 
 schedule:
   warmup_steps: 50
 
 teacher:
   max_steps: 150
+  optimizer:
+    lr: 1.0e-3
 
 trainer:
-  max_steps: 800
-  val_check_interval: 200
+  max_steps: 2500
+  val_check_interval: 500
   gradient_clip_val: 1.0

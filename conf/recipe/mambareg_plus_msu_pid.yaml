@@ -1,8 +1,21 @@
 # @package _global_
-# Leaves move one by one, so the field must be finer than for a scene.
+# Leaves grow, move one by one and cover each other. So the field is fine and may tear, and tracking tells them apart.
 model:
-  strides: [8, 4, 2]
-  smoothing: 0
+  correction: direct
+  strides: [16, 8, 4, 2]
+  width: 48
+  integration_steps: 0
+
+task:
+  similarity_weight: 50
+  smoothness_weight: 0.3
+  tracking_weight: 2
+  roi_only: true
+
+optimizer:
+  _target_: ssmlab.training.Muon
+  lr: 3.0e-3
+  weight_decay: 0.05
 
 teacher:
   max_steps: 400
@@ -12,3 +25,7 @@ teacher:
 
 data:
   augment: true
+  track: true
+
+test:
+  refine: false

@@ -8,10 +8,12 @@ task:
   reconstruction_weight: 10
   field_weight: 0 # not in the paper
   matching_weight: 0 # not in the paper
+  tracking_weight: 0 # not in the paper; needs data.track=true
   bending_weight: 0 # not in the paper
   guidance: mi # or decoded, as in InMIR
   similarity: auto # mse, mind or mutual_information
   roi_mask: true
+  roi_only: false # true: Eq. 5 counts only the mask, and each pair alike
   mask_borders: false # leave out of Eq. 5 what no field can match
 
 optimizer:

@@ -18,7 +18,9 @@ data:
   crop: [64, 96]
 
 optimizer:
+  _target_: torch.optim.Adam
   lr: 2.0e-3
+  weight_decay: 0.0
 
 teacher:
   max_steps: 200

@@ -38,6 +38,20 @@ def field_error(field: Tensor, true: Tensor) -> Tensor:
     return ((field - true).square().sum(1) + 1e-2).sqrt().mean()
 
 
+def roi_mean(error: Tensor, mask: Tensor) -> Tensor:
+    """Average ``(B, 1, H, W)`` over each pair's mask, so that a small object counts as much as a large one.
+
+    A pixel outside the mask counts a hundredth.
+    """
+    weights = mask + 0.01
+    return (error * weights / weights.mean((2, 3), keepdim=True)).mean()
+
+
+def tracking_error(field: Tensor, tracked: Tensor, mask: Tensor) -> Tensor:
+    """Compare a field with one that is itself estimated. The logarithm forgives the places where that one is lost."""
+    return roi_mean((2 * ((field - tracked).square().sum(1, keepdim=True) + 1e-2).sqrt()).log1p(), mask)
+
+
 def matching_error(match: Match, true: Tensor) -> Tensor:
     """Compute the cross-entropy of a matching head's logits against the true field.
 

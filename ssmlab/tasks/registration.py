@@ -20,8 +20,10 @@ from ssmlab.losses.registration import (
     matching_error,
     mind_distance,
     negative_mutual_information,
+    roi_mean,
     roi_weighted_mse,
     smoothness,
+    tracking_error,
 )
 from ssmlab.metrics.registration import (
     disentanglement,
@@ -61,11 +63,13 @@ class Registration(PairTask):
         field_weight: Not in the paper. Weighs the error against the field that the data itself drew, if it drew one.
         matching_weight: Likewise, for the logits of a head that matches features. The recipe of ``MambaRegPlus``
             sets these two to 10 and 20.
+        tracking_weight: Not in the paper. Weighs the error against a time-lapse's ``tracked_field``, under the mask.
         bending_weight: Not in the paper. Weighs the field's bending energy.
         guidance: What the teacher guides. ``mi`` is the two MI images. ``decoded`` is InMIR's: the warped R_x and MI_y
             follow the teacher's R_x and R_y, and the gradient also reaches the field through the teacher.
         similarity: ``mse`` is Eq. 5, and needs an aligned copy. ``auto`` is that where there is one, and else ``mind``.
         roi_mask: Whether Eq. 5 uses the data's mask.
+        roi_only: Eq. 5 is the mean under each pair's mask alone, so that small objects count as much as large ones.
         mask_borders: Eq. 5 leaves out the pixels that the warp brings in from outside the moving image, and the false
             borders that the data drew on it. No field can match either.
     """
@@ -88,10 +92,12 @@ class Registration(PairTask):
         reconstruction_weight: NonNegativeFloat = 10.0,
         field_weight: NonNegativeFloat = 0.0,
         matching_weight: NonNegativeFloat = 0.0,
+        tracking_weight: NonNegativeFloat = 0.0,
         bending_weight: NonNegativeFloat = 0.0,
         guidance: Literal["mi", "decoded"] = "mi",
         similarity: Literal["auto", "mse", "mind", "mutual_information"] = "auto",
         roi_mask: bool = True,
+        roi_only: bool = False,
         mask_borders: bool = False,
         **settings: Unpack[TaskSettings],
     ) -> None:
@@ -101,6 +107,7 @@ class Registration(PairTask):
         self.guidance_weight, self.reconstruction_weight = guidance_weight, reconstruction_weight
         self.field_weight, self.matching_weight = field_weight, matching_weight
         self.bending_weight, self.guidance = bending_weight, guidance
+        self.tracking_weight, self.roi_only = tracking_weight, roi_only
         self._teachers: list[Any] = []  # a list hides it from nn.Module
         if teacher is not None:
             self.set_teacher(teacher)
@@ -125,6 +132,8 @@ class Registration(PairTask):
             return _MUTUAL_INFORMATION_SCALE * negative_mutual_information(warped, fixed)
         if self.similarity == "mind" or aligned is None:
             return mind_distance(warped, fixed)
+        if mask is not None and self.roi_mask and self.roi_only:
+            return roi_mean((warped - aligned).square(), mask)
         return roi_weighted_mse(warped, aligned, mask if mask is not None and self.roi_mask else None)
 
     def _guidance_error(self, parts: Parts, rebuilt: Any, field: Tensor, warped: Tensor, fixed: Tensor) -> Tensor:
@@ -161,6 +170,9 @@ class Registration(PairTask):
         if "field" in batch and self.field_weight:
             errors = [field_error(estimate, batch["field"]) for estimate in (field, *reversed(earlier))]
             terms["field"] = torch.stack([error / 2**age for age, error in enumerate(errors)]).sum()
+        if "tracked_field" in batch and self.tracking_weight:
+            errors = [tracking_error(x, batch["tracked_field"], batch["mask"]) for x in (field, *reversed(earlier))]
+            terms["tracking"] = torch.stack([error / 4**age for age, error in enumerate(errors)]).sum()
         if matches and "field" in batch and self.matching_weight:
             terms["matching"] = torch.stack([matching_error(match, batch["field"]) for match in matches]).sum()
         weighted = {key: (getattr(self, f"{key}_weight"), term) for key, term in terms.items()}

@@ -1,10 +1,12 @@
+import cv2
 import numpy as np
 import pytest
 import torch
 
 from ssmlab.data import Komatsuna
 from ssmlab.errors import UserError
-from ssmlab.metrics.registration import ncc
+from ssmlab.metrics.registration import interior, ncc
+from ssmlab.ops.warp import warp
 from tests import layouts
 
 
@@ -63,3 +65,20 @@ def test_what_is_wrong_is_named(root):
     (root / "multi_label" / "label_01_02_000_03.png").unlink()
     with pytest.raises(UserError, match="no labels for rgb_01_02_000_03"):
         found(root)
+
+
+@pytest.mark.parametrize("settings", [{"augment": False}, {"augment": True}, {"crop": 24}], ids=str)
+def test_the_tracked_field_warps_the_moving_image_onto_the_aligned_one_in_any_view(tmp_path, settings):
+    texture = cv2.GaussianBlur(np.random.default_rng(0).random((3, 80, 80), np.float32).transpose(1, 2, 0), (0, 0), 2)
+    texture = cv2.normalize(texture, None, 0, 255, cv2.NORM_MINMAX, cv2.CV_8U)
+    labels = np.pad(np.ones((46, 46), np.uint8), 1)
+    for plant, shot in np.ndindex(3, 3):
+        view = texture[shot : 48 + shot, 2 * shot : 48 + 2 * shot, plant]
+        layouts.save(tmp_path / f"rgb_00_{plant:02}_000_{shot:02}.png", view)
+        layouts.save(tmp_path / f"label_00_{plant:02}_000_{shot:02}.png", labels)
+    data = found(tmp_path, track=True, **settings)
+    for position in range(12):
+        item = {key: x[None] for key, x in data.sample(position).items()}
+        warped = warp(item["moving"], item["tracked_field"])
+        before, after = (interior(x - item["aligned"]).abs().median() for x in (item["moving"], warped))
+        assert after < 0.3 * before

@@ -1,8 +1,8 @@
 """The base of the registration data sets.
 
 An item has grey ``moving`` and ``fixed`` images of one size. Where they are known, it also has ``aligned`` (the
-moving modality in the fixed geometry: the paper's GT), its ROI ``mask`` and the true ``field``. Only a test
-item ever has ``moving_labels`` and ``fixed_labels``.
+moving modality in the fixed geometry: the paper's GT), its ROI ``mask`` and the true ``field``. A time-lapse may
+give an estimate of that as ``tracked_field``. Only a test item ever has ``moving_labels`` and ``fixed_labels``.
 """
 
 from dataclasses import dataclass

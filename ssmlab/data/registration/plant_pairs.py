@@ -1,9 +1,10 @@
 """Time-lapse images of plants, paired, cropped and scored as in section 4.1 of MambaReg."""
 
 import itertools
+import math
 from collections.abc import Mapping
 from dataclasses import dataclass
-from functools import lru_cache
+from functools import lru_cache, reduce
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -16,15 +17,18 @@ from torch import Tensor
 from ssmlab.data.loading import Item
 from ssmlab.data.registration.base import RegistrationData, Side
 from ssmlab.data.registration.roi import roi_mask
+from ssmlab.data.registration.tracking import optical_flow
 from ssmlab.data.sampling import seeded
 from ssmlab.data.sources import ImageFile
 from ssmlab.errors import UserError
 from ssmlab.io.images import to_tensor, with_channels
 from ssmlab.io.labels import read_labels
 from ssmlab.io.pair_inputs import resize
+from ssmlab.ops.warp import compose, pixel_grid, sample
 
 Time = tuple[int, int]  # day and hour
 _BOX_MARGIN = 0.05
+_LOG_ZOOM, _SHIFT, _LOG_GAMMA = 0.2, 0.05, 0.15  # how much training crops vary
 
 
 class Frame(NamedTuple):
@@ -43,6 +47,7 @@ class PlantPair:
     fixed: Frame
     aligned: Frame
     hours_apart: int
+    course: tuple[Frame, ...]  # the moving modality at each time from the moving frame's to the fixed one's
 
     @property
     def sources(self) -> list[ImageFile]:
@@ -70,6 +75,12 @@ def pair_frames(
             counts |= {time: counts[before] for time in images if before < time < after}
     boxes = [_box(path) for path in labels[max(labels)]]
     frames = {time: list(map(Frame, images[time], labels.get(time, (None, None)), boxes)) for time in counts}
+
+    def course(start: Time, end: Time) -> tuple[Frame, ...]:
+        """A training pair's course leaves out the labelled frames if those are kept for the test."""
+        times = [t for t in frames if min(start, end) <= t <= max(start, end) and (t in labels) == (end in labels)]
+        return tuple(frames[time][0] for time in sorted(times, reverse=start > end))
+
     return [
         PlantPair(
             f"{name}_d{a[0]}h{a[1]}_to_d{b[0]}h{b[1]}",
@@ -78,6 +89,7 @@ def pair_frames(
             fixed=frames[b][1],
             aligned=frames[b][0],
             hours_apart=abs(24 * (b[0] - a[0]) + b[1] - a[1]),
+            course=course(a, b),
         )
         for a, b in itertools.permutations(sorted(counts), 2)
         if counts[a] == counts[b] and (a in labels) == (b in labels)
@@ -92,12 +104,17 @@ class PlantPairs(RegistrationData[PlantPair]):
         crop_size: Each plant's box is resized to this square, at which the scores are taken.
         train_pairs, test_pairs: How many pairs to draw.
         augment: Flip and turn the training pairs, which the paper does not.
+        crop: Train on squares of this side, each turned by any angle, zoomed and given other tones.
+        track: Give each training pair a ``tracked_field``: the optical flow of the moving modality, followed through
+            the frames between its two times. Unlike the two images alone, that tells overlapping leaves apart.
     """
 
     crop_size: Side = 128
     train_pairs: PositiveInt = 300
     test_pairs: PositiveInt = 900
     augment: bool = False
+    crop: Side | None = None
+    track: bool = False
     refine_smoothness: NonNegativeFloat = 10.0
 
     def scoring(self) -> dict[str, Any]:
@@ -136,8 +153,19 @@ class PlantPairs(RegistrationData[PlantPair]):
     def training_item(self, entry: PlantPair, random: np.random.Generator) -> Item:
         masked = self.masked_frame(entry)
         item = {**self._images(entry, self.size), "mask": _mask(masked, self.size, masked.image.hash)}
+        if self.track:
+            steps = [
+                _flow(*step, self.size, step[0].image.hash, step[1].image.hash)
+                for step in itertools.pairwise(entry.course)
+            ]
+            item["tracked_field"] = reduce(compose, (step.float() for step in steps))[0]
+        if self.crop:
+            return _random_crop(item, self.crop, random)
         turns, flip = (int(random.integers(4)), random.random() < 0.5) if self.augment else (0, False)
-        return {key: (image.flip(2) if flip else image).rot90(turns, (1, 2)) for key, image in item.items()}
+        item = {key: (image.flip(2) if flip else image).rot90(turns, (1, 2)) for key, image in item.items()}
+        if self.track:
+            item["tracked_field"] = _turned(item["tracked_field"], _rotation(-turns * math.pi / 2, flip))
+        return item
 
     def evaluation_item(self, entry: PlantPair, split: str) -> Item:
         item = self._images(entry, self.crop_size)
@@ -148,6 +176,32 @@ class PlantPairs(RegistrationData[PlantPair]):
                 labels = cv2.resize(labels, (self.crop_size,) * 2, interpolation=cv2.INTER_NEAREST_EXACT)
                 item[f"{role}_labels"] = torch.from_numpy(labels)[None]
         return item
+
+
+def _rotation(angle: float, mirror: bool) -> Tensor:
+    """The matrix that mirrors x if asked to, and then turns x towards y."""
+    cos, sin, sign = math.cos(angle), math.sin(angle), -1 if mirror else 1
+    return torch.tensor([[sign * cos, -sin], [sign * sin, cos]])
+
+
+def _turned(vectors: Tensor, matrix: Tensor) -> Tensor:
+    return torch.einsum("ij,jhw->ihw", matrix, vectors)
+
+
+def _random_crop(item: Item, side: int, random: np.random.Generator) -> Item:
+    """A view of the middle, where the plant is."""
+    whole, size = torch.cat(list(item.values())), item["fixed"].shape[2]
+    matrix = _rotation(random.uniform(0, 2 * math.pi), random.random() < 0.5)
+    matrix *= math.exp(random.uniform(-_LOG_ZOOM, _LOG_ZOOM))
+    centre = whole.new_tensor(random.normal((size - 1) / 2, _SHIFT * size, (2, 1, 1)))
+    positions = _turned(pixel_grid(side, side, whole) - (side - 1) / 2, matrix) + centre
+    view = dict(zip(item, sample(whole[None], positions[None])[0].split([len(x) for x in item.values()])))
+    gamma_x, gamma_y = np.exp(random.normal(0, _LOG_GAMMA, 2))
+    for role, gamma in (("moving", gamma_x), ("aligned", gamma_x), ("fixed", gamma_y)):
+        view[role] = view[role].clamp(min=0) ** gamma
+    if "tracked_field" in view:
+        view["tracked_field"] = _turned(view["tracked_field"], matrix.inverse())
+    return view
 
 
 def _box(path: Path) -> tuple[int, int, int, int]:
@@ -174,10 +228,19 @@ def _check_frame(frame: Frame, _hash: str) -> None:
         )
 
 
+def _boxed(frame: Frame) -> Tensor:
+    top, bottom, left, right = frame.box
+    return to_tensor(with_channels(frame.image.read()[top:bottom, left:right], 1))
+
+
 @lru_cache(maxsize=4096)
 def _cropped(frame: Frame, side: int, _hash: str) -> Tensor:
-    top, bottom, left, right = frame.box
-    return resize(to_tensor(with_channels(frame.image.read()[top:bottom, left:right], 1))[None], (side, side))[0]
+    return resize(_boxed(frame)[None], (side, side))[0]
+
+
+@lru_cache(maxsize=4096)
+def _flow(moving: Frame, fixed: Frame, side: int, *_hashes: str) -> Tensor:
+    return optical_flow(_boxed(moving), _boxed(fixed), side).half()
 
 
 @lru_cache(maxsize=4096)
