@@ -41,5 +41,12 @@ def denoiser(tmp_path_factory, photos):
 def registrar(tmp_path_factory):
     """The folder of a finished two-stage run."""
     folder = tmp_path_factory.mktemp("registrar")
-    run("model=mambareg_plus", "row=plus", *TINY_REGISTRATION, f"run_dir={folder}", "optimizer.lr=0.001")
+    run(
+        "model=mambareg_plus",
+        "row=plus",
+        *TINY_REGISTRATION,
+        f"run_dir={folder}",
+        "optimizer.lr=0.001",
+        "test.refine=true",
+    )
     return folder
