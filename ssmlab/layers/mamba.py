@@ -208,3 +208,8 @@ class BiMamba(Mamba):
 
     def _decode(self, hidden_states: Tensor, inference_params: InferenceParams) -> Tensor:
         raise NotImplementedError("BiMamba reads the later tokens too, so it cannot decode token by token.")
+
+
+def stock_mamba_weights(layer: Any) -> list[Tensor | None] | None:
+    """``fused_weights`` for a block that fuses the layer in, or ``None`` if the layer is hooked or of another kind."""
+    return layer.fused_weights() if is_stock(layer, Mamba) or is_stock(layer, BiMamba) else None

@@ -7,7 +7,8 @@ import torch
 from torch import Tensor, nn
 from torch.utils.checkpoint import checkpoint
 
-from ssmlab.layers.mamba import BiMamba, Mamba
+from ssmlab.layers.mamba import BiMamba, Mamba, stock_mamba_weights
+from ssmlab.ops.fused import fuse, is_stock, may_fuse
 from ssmlab.ops.matching import box_mean
 
 MambaKind = Literal["bi", "uni", "none"]
@@ -29,7 +30,10 @@ class PixelMamba(nn.Module):
         self.mamba = {"bi": BiMamba, "uni": Mamba}[kind](channels, state_size, recurrence=recurrence)
 
     def forward(self, x: Tensor) -> Tensor:
-        pixels = x.permute(0, 2, 3, 1)
+        pixels, norm = x.permute(0, 2, 3, 1), self.norm
+        weights = may_fuse(x) and is_stock(norm, nn.LayerNorm) and stock_mamba_weights(self.mamba)
+        if weights and (y := fuse("residual_mamba", pixels, [norm.weight, norm.bias, *weights], norm.eps)) is not None:
+            return y.permute(0, 3, 1, 2)
         return x + self.mamba(self.norm(pixels).flatten(1, 2)).view(pixels.shape).permute(0, 3, 1, 2)
 
 

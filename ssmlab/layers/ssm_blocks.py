@@ -6,7 +6,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from ssmlab.layers.mamba import BiMamba, Mamba
+from ssmlab.layers.mamba import Mamba, stock_mamba_weights
 from ssmlab.ops.conv import Activation, depthwise_conv2d
 from ssmlab.ops.fused import fuse, is_stock, may_fuse
 from ssmlab.ops.windows import map_windows
@@ -51,9 +51,9 @@ def _local_context(channels: int) -> LocalContext:
 
 def _fused_weights(x: Tensor, context: LocalContext, mamba: Mamba) -> list[Tensor | None]:
     """Return the weights of a half's context and Mamba layer, or an empty list if they cannot run fused on ``x``."""
-    if not (may_fuse(x) and is_stock(context, LocalContext) and (is_stock(mamba, Mamba) or is_stock(mamba, BiMamba))):
+    if not (may_fuse(x) and is_stock(context, LocalContext)):
         return []
-    first, second = context.fused_weights(), mamba.fused_weights()
+    first, second = context.fused_weights(), stock_mamba_weights(mamba)
     return first + second if first and second else []
 
 

@@ -9,6 +9,7 @@ from torch import nn
 from torch.autograd import forward_ad
 
 from ssmlab.layers import BiMamba, Mamba
+from ssmlab.layers.sparse_coding import PixelMamba
 from ssmlab.layers.ssm_blocks import ChannelSSM, SpatialSSM
 from ssmlab.ops.cpu import product
 from ssmlab.ops.fused import chain, function
@@ -24,6 +25,8 @@ CASES = {
     "both ways": (lambda: BiMamba(10), (3, 50, 10)),
     "both ways, many": (lambda: BiMamba(10, d_state=4), (37, 7, 10)),
     "no recurrence": (lambda: BiMamba(10, recurrence=False), (23, 35, 10)),
+    "pre-norm": (lambda: PixelMamba(7, "bi", 6), (2, 7, 5, 9)),
+    "pre-norm, in bands": (lambda: PixelMamba(18, "uni", 4), (1, 18, 13, 11)),
     "spatial": (lambda: SpatialSSM(24, 4), (7, 9, 10, 24)),
     "channel": (lambda: ChannelSSM(24, 8, 4), (2, 16, 24, 24)),
     "channel, ragged": (lambda: ChannelSSM(19, 3, 4, last_activation=False), (2, 7, 11, 19)),
@@ -75,7 +78,9 @@ def test_the_same_bits_on_any_number_of_threads_and_in_inference(case):
         assert [name for name, got in results(layer, x).items() if not torch.equal(got, want[name])] == []
 
 
-@pytest.mark.parametrize("case", ["odd sizes", "both ways, many", "no recurrence", "in bands", "channel, ragged"])
+@pytest.mark.parametrize(
+    "case", ["odd sizes", "both ways, many", "no recurrence", "in bands", "pre-norm", "channel, ragged"]
+)
 def test_a_gradient_penalty_reaches_every_weight(case):
     layer, x = build(case)
     weights = dict(layer.named_parameters())
@@ -106,7 +111,7 @@ def test_products_match_torch(seed):
     assert_near(product.weight_gradient(left.T.contiguous(), right), want)
 
 
-@pytest.mark.parametrize("length", [1, 70])
+@pytest.mark.parametrize("length", [1, 70, 96])
 def test_bfloat16_autocast_stays_near_float32(length):
     torch.manual_seed(0)
     layer, x = SpatialSSM(96, 4), torch.randn(2, 1, length, 96)

@@ -5,9 +5,10 @@ import torch.nn.functional as F
 
 from ssmlab.data.registration.deform import random_field
 from ssmlab.metrics.registration import folded_share
+from ssmlab.ops import use_backend
 from ssmlab.ops.matching import box_mean, local_correlation, mind
 from ssmlab.ops.warp import compose, integrate, invert, resize_field, sample, sample_by_gathering, warp
-from tests.scans import assert_near
+from tests.scans import assert_near, assert_second_derivatives_match
 
 
 def shift(dx, dy, height, width):
@@ -40,15 +41,25 @@ def test_integration_does_not_fold_and_can_be_undone(seed):
     assert folded_share(integrate(wild)[inner]) == 0 < folded_share(wild)
 
 
-def test_local_correlation_matches_a_loop_over_shifts():
+@pytest.mark.parametrize("backend", ["cpu", "chunked"])
+@pytest.mark.parametrize(("shape", "radius"), [((2, 5, 6, 9), 2), ((1, 35, 2, 11), 3), ((3, 16, 4, 1), 0)])
+def test_local_correlation_matches_the_unfolded_neighbours(backend, shape, radius):
     torch.manual_seed(0)
-    fixed, moving = (torch.randn(2, 5, 6, 9, requires_grad=True) for _ in range(2))
-    padded = F.pad(moving, (2,) * 4)
-    want = torch.stack([(fixed * padded[..., y : y + 6, x : x + 9]).sum(1) for y in range(5) for x in range(5)], 1)
-    got, seed = local_correlation(fixed, moving, 2), torch.randn(want.shape)
+    fixed, moving = (torch.randn(shape, requires_grad=True) for _ in range(2))
+    neighbours = F.unfold(moving, 2 * radius + 1, padding=radius).view(*shape[:2], -1, *shape[2:])
+    want = (fixed[:, :, None] * neighbours).sum(1)
+    with use_backend(backend):
+        got, seed = local_correlation(fixed, moving, radius), torch.randn(want.shape)
     assert_near(got, want)
     for a, b in zip(*(torch.autograd.grad(y, (fixed, moving), seed) for y in (got, want))):
         assert_near(a, b)
+
+
+@pytest.mark.parametrize("radius", [0, 1, 3])
+def test_matching_has_first_and_second_derivatives(radius):
+    torch.manual_seed(0)
+    values = torch.randn(2, 2, 3, 5, 8)
+    assert_second_derivatives_match(lambda *maps: box_mean(local_correlation(*maps, radius), radius), *values)
 
 
 def test_box_mean_and_mind():

@@ -25,6 +25,10 @@ def _launch(left: Tensor, right: Tensor, added: View, out: View, task_depth: int
     (product_of_pairs if pairs else product)(job, shares * down * ceil_div(columns, task_columns))
 
 
+def _pairs_pay(depth: int, *sides: int) -> bool:
+    return FAST_BFLOAT16 and depth % (2 * LANES) == 0 and min(depth, *sides) >= _LEAST_PAIRED
+
+
 def _paired(matrix: Tensor) -> Tensor:
     """``(n, depth)`` as ``(n, depth / 2)``: in each run of 32 along the depth, numbers 16 apart make a pair."""
     runs, dense_depth = matrix.unflatten(1, (-1, 2, LANES)), matrix.stride(1) == 1
@@ -45,20 +49,24 @@ def multiply(
     depth, columns = right.shape
     out = empty(len(left), columns) if out is None else out
     first = view(added) if added is None or added.ndim == 2 else view(added)._replace(stride0=0)
-    pairs = bfloat16 and FAST_BFLOAT16 and depth % (2 * LANES) == 0 and min(depth, columns) >= _LEAST_PAIRED
+    pairs = bfloat16 and _pairs_pay(depth, columns)
     if pairs:
         left, right = _paired(left), _paired(right.T).T
     _launch(left, right, first, view(out[None]), depth, pairs)
     return out
 
 
-def weight_gradient(dy: Tensor, x: Tensor, out: Tensor | None = None, scale: float = 1.0) -> Tensor:
+def weight_gradient(
+    dy: Tensor, x: Tensor, out: Tensor | None = None, scale: float = 1.0, bfloat16: bool = False
+) -> Tensor:
     """Return ``scale * dy.T @ x``. It is tuned for many rows and a small result."""
+    if pairs := bfloat16 and _pairs_pay(*dy.shape, x.shape[1]):
+        dy, x = _paired(dy.T).T, _paired(x.T).T
     (count, outputs), inputs = dy.shape, x.shape[1]
     out = empty(outputs, inputs) if out is None else out
     most = min(_SHARES, ceil_div(count, _SHARE_ROWS), ceil_div(_SHARED_FLOATS, outputs * inputs))
     task_depth = ceil_div(count, most * DEPTH) * DEPTH
     direct = count <= task_depth and scale == 1
     shares = out[None] if direct else empty(ceil_div(count, task_depth), outputs, inputs)
-    _launch(dy.T, x, View(), view(shares), task_depth)
+    _launch(dy.T, x, View(), view(shares), task_depth, pairs)
     return out if direct else add_up(shares, out, scale)

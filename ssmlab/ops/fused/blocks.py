@@ -1,4 +1,4 @@
-"""The halves of a CU-Mamba block as chains, on ``(b, H, W, C)``. Weights come in the order in which they are used."""
+"""The blocks of the networks as chains, on ``(b, H, W, C)``. Weights come in the order in which they are used."""
 
 import math
 from typing import Any
@@ -30,6 +30,21 @@ def _column_sums(matrix: Tensor) -> Tensor:
     return add_up(add_up(matrix.view(len(matrix) // run, -1)).view(run, -1))
 
 
+def residual_mamba(mode: Mode, epsilon: float, x: Tensor, scale: Tensor, shift: Tensor, *weights: Any) -> Pass:
+    """x + Mamba(LayerNorm(x)), over the pixels in raster order."""
+    if x.ndim != 4:
+        raise Misfit
+    require_shapes((scale, x.shape[3:]), (shift, x.shape[3:]))
+    tokens, pixels = x.flatten(1, 2), x.flatten(0, 2)
+    y, mamba_back = mamba(mode, norm.forward(pixels, scale, shift, epsilon).view(tokens.shape), *weights, added=tokens)
+
+    def backward(dy: Tensor) -> list[Any]:
+        dnormed, *dmamba = mamba_back(dy.flatten(1, 2))
+        return [*norm.backward(pixels, scale, epsilon, dnormed.flatten(0, 1), dy.flatten(0, 2)), *dmamba]
+
+    return y.view(x.shape), backward
+
+
 def local_context(mode: Mode, epsilon: float, x: Tensor, *weights: Any) -> Pass:
     """LayerNorm, a 1x1 and a depthwise convolution. The norm's result is not saved, but made again."""
     if x.ndim != 4:
@@ -47,7 +62,8 @@ def local_context(mode: Mode, epsilon: float, x: Tensor, *weights: Any) -> Pass:
     def backward(dy: Tensor, added: Tensor | None = None) -> list[Any]:
         dmap, *dtaps = depthwise_back(dy)
         dmixed = dmap.flatten(0, 2)
-        dlinear = weight_gradient(dmixed, norm.forward(pixels, scale, shift, epsilon)), _column_sums(dmixed)
+        normed = norm.forward(pixels, scale, shift, epsilon)
+        dlinear = weight_gradient(dmixed, normed, bfloat16=mode.bfloat16), _column_sums(dmixed)
         dnormed = multiply(dmixed, weight, bfloat16=mode.bfloat16)
         return [
             *norm.backward(pixels, scale, epsilon, dnormed, None if added is None else added.flatten(0, 2)),

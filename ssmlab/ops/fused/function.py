@@ -13,7 +13,7 @@ from torch import Tensor
 
 from ssmlab.ops.cpu.program import Program, buffers_of, join_buffers
 from ssmlab.ops.cpu.recording import record
-from ssmlab.ops.fused import blocks, mamba, newton_schulz, reference
+from ssmlab.ops.fused import blocks, correlation, mamba, newton_schulz, reference
 from ssmlab.ops.fused.chain import Misfit, Mode
 from ssmlab.ops.second_order import differentiable_gradients
 
@@ -21,9 +21,11 @@ _CHAINS: dict[str, Any] = {
     chain.__name__: chain
     for chain in (
         mamba.mamba,
+        blocks.residual_mamba,
         blocks.local_context,
         blocks.spatial_ssm,
         blocks.channel_ssm,
+        correlation.correlation,
         newton_schulz.newton_schulz,
     )
 }

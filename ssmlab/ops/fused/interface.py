@@ -10,10 +10,12 @@ from torch import Tensor, nn
 from torch.nn.modules import module as torch_module
 from torch.utils.module_tracker import ModuleTracker
 
-from ssmlab.ops.scan.backends import scan_backend
+from ssmlab.ops.scan.backends import requested_backend, scan_backend
 from ssmlab.ops.second_order import needs_plain_torch
 
-Chain = Literal["mamba", "local_context", "spatial_ssm", "channel_ssm", "newton_schulz"]
+Chain = Literal[
+    "mamba", "residual_mamba", "local_context", "spatial_ssm", "channel_ssm", "correlation", "newton_schulz"
+]
 _PLAIN = (Tensor, nn.Parameter)
 
 
@@ -32,6 +34,7 @@ def may_fuse(x: Tensor) -> bool:
             or (torch.is_autocast_enabled("cpu") and x.dtype == torch.get_autocast_dtype("cpu"))
         )
         and x.numel() > 0
+        and requested_backend() in ("auto", "cpu")
         and scan_backend(x.device) == "cpu"
     )
 

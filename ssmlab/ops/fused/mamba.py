@@ -74,7 +74,8 @@ def _layer(
 
     def backward(dresult: Tensor) -> list[Any]:
         dresult = dresult.flatten(0, 1)
-        din_weight, dout_weight = empty(*in_weight.shape), weight_gradient(dresult, y.flatten(0, 1), scale=share)
+        din_weight = empty(*in_weight.shape)
+        dout_weight = weight_gradient(dresult, y.flatten(0, 1), scale=share, bfloat16=rounded)
         dy = multiply(dresult, mean_weight, bfloat16=rounded).view(y.shape)
         dx: Any = None
         dz: Any = None
@@ -84,7 +85,7 @@ def _layer(
             gradients += own
         dtokens: Any = None
         for dhalf, half, dweight in zip((dx.flatten(0, 2), dz.flatten(0, 1)), halves, din_weight.chunk(2)):
-            weight_gradient(dhalf, flat, dweight)
+            weight_gradient(dhalf, flat, dweight, bfloat16=rounded)
             dtokens = multiply(dhalf, half, dtokens, dtokens, rounded)
         return [dtokens.view(tokens.shape), din_weight, dout_weight, *gradients]
 

@@ -8,9 +8,12 @@ from torch import Tensor
 
 from ssmlab.ops.conv import Activation, causal_conv_silu, depthwise_conv2d
 from ssmlab.ops.fused.chain import CONTEXT_WEIGHTS, SMOOTHING_WEIGHTS, split_directions
+from ssmlab.ops.matching import correlate_rows
 from ssmlab.ops.scan.inputs import ScanInputs
 from ssmlab.ops.scan.interface import selective_scan
 from ssmlab.ops.windows import map_windows
+
+correlation = correlate_rows
 
 
 def mamba(tokens: Tensor, in_weight: Tensor, out_weight: Tensor, *rest: Any) -> Tensor:
@@ -25,6 +28,10 @@ def mamba(tokens: Tensor, in_weight: Tensor, out_weight: Tensor, *rest: Any) -> 
         inputs = ScanInputs(u, delta[:, :, 0], -way.A_log.exp(), B, C, way.D, z, way.dt_weight, way.dt_bias)
         scanned.append(selective_scan(inputs, reverse=reverse))
     return F.linear(torch.stack(scanned).mean(0), out_weight)
+
+
+def residual_mamba(epsilon: float, x: Tensor, scale: Tensor, shift: Tensor, *weights: Any) -> Tensor:
+    return x + mamba(F.layer_norm(x, x.shape[3:], scale, shift, epsilon).flatten(1, 2), *weights).view(x.shape)
 
 
 def local_context(epsilon: float, x: Tensor, *weights: Any) -> Tensor:
