@@ -1,7 +1,7 @@
 """Give a plane's stored pixels to a network as floats, and store its result in the same units."""
 
 import numpy as np
-from torch import Tensor
+from torch import Tensor, from_numpy
 
 from ssmlab.io.images import scaled, to_pixels, to_tensor
 from ssmlab.io.missing import fill_missing
@@ -10,6 +10,7 @@ from ssmlab.io.ranges import EXTREMES, ValueRange
 from ssmlab.ops.resize import upscale
 
 _ROUNDING = 1e-6  # what float32 may lose in averaging and blending
+_PIECE = 2**17  # values that are converted at once, so that they stay in the cache
 
 
 class Plane:
@@ -29,6 +30,8 @@ class Plane:
         self.pixels = np.empty((header.height, header.width, header.bands), header.dtype)
         self.groups, self._results = np.split(photo.pixels, starts, 2), np.split(self.pixels, starts, 2)
         self._clamps = [_is_bounded(group, value_range, self.nodata) for group in self.groups]
+        bytes_alike = photo.pixels.dtype == header.dtype == np.uint8 and value_range[:2] == (0, 255)
+        self._are_plain_bytes = bytes_alike and self.nodata is None  # so that none needs to be put back
 
     def marked(self, pixels: np.ndarray) -> Tensor:
         """Return some of the pixels as ``(C, h, w)`` in 0..1 terms, with NaN for the missing ones."""
@@ -41,10 +44,26 @@ class Plane:
 
     def store(self, group: int, rows: slice | np.ndarray, band: Tensor) -> None:
         """Keep the ``(C, h, W)`` result for some of the result's rows."""
-        before = self.groups[group][np.arange(len(self.pixels))[rows] // self.scale]
+        numbers, band, step = np.arange(len(self.pixels))[rows], band.cpu(), 1 + _PIECE // band[:, 0].numel()
+        for start in range(0, len(numbers), step):
+            some, restored = numbers[start : start + step], band[:, start : start + step]
+            self._results[group][some] = self._as_stored(group, some, restored)
+
+    def _as_stored(self, group: int, rows: np.ndarray, restored: Tensor) -> np.ndarray:
+        """Convert a ``(C, h, W)`` result to the units of its input, and put back the missing pixels."""
+        dtype, unclamped = self.header.dtype, restored.numpy()
+        clamped = from_numpy(unclamped.clip(0, 1)) if self._clamps[group] else restored
+        pixels = to_pixels(clamped, dtype, self.value_range)
+        if self._are_plain_bytes:
+            return pixels
+        before = self.groups[group][rows // self.scale]
         before = before.repeat(self.scale, 1) if self.scale > 1 else before
-        stored = _as_stored(band.cpu(), before, self.value_range, self.nodata, self._clamps[group], self.header.dtype)
-        self._results[group][rows] = stored
+        values, kept = scaled(before, self.value_range, self.nodata)
+        kept |= np.abs(unclamped.transpose(1, 2, 0) - values) <= _ROUNDING  # so a 64-bit value keeps its digits
+        if self.nodata is not None:
+            kept |= pixels == self.nodata  # a measurement must not turn into a hole
+        whole = dtype.kind != "f" and before.dtype.kind == "f"
+        return np.where(kept, np.rint(before) if whole else before, pixels)
 
     def result(self) -> Photo:
         alpha = self.photo.alpha
@@ -64,16 +83,3 @@ def _is_bounded(pixels: np.ndarray, value_range: ValueRange, nodata: float | Non
         if (((values < 0) | (values > 1)) & ~unusable).any():
             return False
     return True
-
-
-def _as_stored(
-    restored: Tensor, before: np.ndarray, value_range: ValueRange, nodata: float | None, clamp: bool, dtype: np.dtype
-) -> np.ndarray:
-    """Convert a ``(C, H, W)`` result to the units of its input, ``before``, and put back the missing pixels."""
-    pixels = to_pixels(restored.clamp(0, 1) if clamp else restored, dtype, value_range)
-    values, kept = scaled(before, value_range, nodata)
-    kept |= np.abs(restored.permute(1, 2, 0).numpy() - values) <= _ROUNDING  # so a 64-bit value keeps its digits
-    if nodata is not None:
-        kept |= pixels == nodata  # a measurement must not turn into a hole
-    whole = dtype.kind != "f" and before.dtype.kind == "f"
-    return np.where(kept, np.rint(before) if whole else before, pixels)

@@ -49,7 +49,7 @@ def restore(
         dtype: The result's type, in which the values keep their units, or ``"input"``. By default it is the input's,
             but float32, with a warning, for whole numbers so small that rounding would distort the result.
         tile: The side of the tiles, or 0 for none. By default images over a megapixel get tiles of 512.
-        overlap: The pixels that neighbouring tiles share; 32 by default.
+        overlap: The pixels that neighbouring tiles share; 32 by default, and 16 for ``denoise``'s usual tiles.
         self_ensemble: Average over the eight flips and turns.
         network: The network's class, as for ``ssmlab.load``.
         device: By default a CUDA device if there is one. A module stays where it is.

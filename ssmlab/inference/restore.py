@@ -34,6 +34,7 @@ from ssmlab.ops.resize import upscale
 from ssmlab.store.model import load
 
 WHOLE_PIXELS = 2**20  # every benchmark's test images are smaller, and so go through whole, as in the papers
+_DENOISER_TILES = Tiling(overlap=16)  # its convolutions look mostly nearby
 _FEWEST_ROUNDED_PIXELS = 2**14  # that repay rounding the weights
 Advance = Callable[[float], None]  # is told each further share of the work that is done
 Network = Callable[[Tensor], Tensor]
@@ -102,7 +103,8 @@ class Restorer:
         return Tiling(0) if self.deblurring else self._network_tiling(height, width)
 
     def _network_tiling(self, height: int, width: int) -> Tiling:
-        return self.tiling or (Tiling() if height * width > WHOLE_PIXELS else Tiling(0))
+        usual = _DENOISER_TILES if self.adapt else Tiling()
+        return self.tiling or (usual if height * width > WHOLE_PIXELS else Tiling(0))
 
     @torch.no_grad()
     def __call__(self, images: Tensor) -> Tensor:

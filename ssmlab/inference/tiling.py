@@ -2,7 +2,8 @@
 
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
-from itertools import product
+from itertools import islice, product
+from threading import Lock
 
 import torch
 from torch import Tensor
@@ -65,17 +66,24 @@ class Tiling:
             larger = Tiling(self.size * scale, self.overlap * scale)
             yield from larger.bands(enlarged, height * scale, width * scale, 1, parallel, advance)
             return
+        bands, lock = dict[int, Tensor](), Lock()
+
+        def add(place: tuple[slice, slice]) -> None:
+            """Workers blend too, as torch's threads in the caller would compete with them."""
+            rows, columns = place
+            tile = function(rows, columns)
+            tile = tile * self._weights(rows, height).outer(self._weights(columns, width)).to(tile)
+            with lock:
+                if rows.start not in bands:
+                    bands[rows.start] = tile.new_zeros(*tile.shape[:-1], width)
+                bands[rows.start][..., columns] += tile
+
         carried, places = None, list(product(self.spans(height), self.spans(width)))
-        tiles = (side_by_side if parallel else map)(lambda place: function(*place), places)
+        added = (side_by_side if parallel else map)(add, places)
         for rows in self.spans(height):
-            band = None
-            for columns in self.spans(width):
-                tile = next(tiles)
+            for _ in islice(added, len(self.spans(width))):
                 advance(1 / len(places))
-                band = tile.new_zeros(*tile.shape[:-1], width) if band is None else band
-                band[..., columns].addcmul_(tile, self._weights(columns, width).to(tile))
-            assert band is not None
-            band *= self._weights(rows, height).to(band)[:, None]
+            band = bands.pop(rows.start)
             if carried is not None:
                 band[..., : self.overlap, :] += carried
             done = band.shape[-2] - (self.overlap if rows.stop < height else 0)

@@ -244,10 +244,10 @@ def to_tensor(pixels: np.ndarray, value_range: Sequence[Any] | None = None) -> T
 def to_pixels(image: Tensor, dtype: Any = np.uint8, value_range: ValueRange | None = None) -> np.ndarray:
     """Convert a ``(C, H, W)`` tensor in 0..1 to ``(H, W, C)`` in ``value_range``. Integers are rounded and clamped."""
     low, high = (value_range or type_range(dtype))[:2]
-    values = image.detach().float().permute(1, 2, 0).cpu().numpy()
-    values = np.multiply(values, high - low, dtype=np.float32 if np.dtype(dtype).itemsize <= 2 else float, order="C")
+    values = image.detach().float().cpu().numpy()
+    values = np.multiply(values, high - low, dtype=np.float32 if np.dtype(dtype).itemsize <= 2 else float)
     values += low
-    return as_type(values, dtype)
+    return np.stack(list(as_type(values, dtype)), 2)
 
 
 def with_channels(pixels: np.ndarray, channels: int) -> np.ndarray:

@@ -25,7 +25,7 @@ _PASSED_ON = (b"gAMA", b"cHRM", b"sRGB", b"cICP", b"mDCV", b"cLLI", b"sCAL", b"t
 _XMP = b"XML:com.adobe.xmp\0\0\0\0\0"
 _EMBEDDED = re.compile(rb"(?:XML:com.adobe.|Raw profile type )(xmp|exif|APP1|8bim)\0")
 _MAX_PROFILE_BYTES = 2**24
-_CHUNK_BYTES = 2**20
+_CHUNK_BYTES, _LARGE_BYTES = 2**20, 2**24
 _COLOUR_TYPES = {1: 0, 2: 4, 3: 2, 4: 6}  # by the number of samples in a pixel
 _FILTER_UP = 2
 
@@ -140,7 +140,7 @@ def _compressed(samples: np.ndarray) -> bytes:
     filtered = np.empty((len(rows), 1 + rows.shape[1]), np.uint8)
     filtered[:, 0], filtered[0, 1:] = _FILTER_UP, rows[0]
     np.subtract(rows[1:], rows[:-1], out=filtered[1:, 1:])
-    return imagecodecs.deflate_encode(filtered, level=2)
+    return imagecodecs.deflate_encode(filtered, level=1 if filtered.size > _LARGE_BYTES else 2)
 
 
 def write_png(file: BinaryIO, planes: Iterable[Photo], count: int) -> None:
