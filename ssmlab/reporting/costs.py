@@ -4,12 +4,8 @@ from collections.abc import Callable, Sequence
 from dataclasses import replace
 from typing import NamedTuple
 
-import torch
-
 from ssmlab.errors import UserError
-from ssmlab.metrics.cost import count_parameters, multiply_accumulates
 from ssmlab.reporting.results import Comparison, Row
-from ssmlab.store.model import read_model
 
 _MOST_SIDE = 16384
 
@@ -71,6 +67,11 @@ def recounted(comparisons: Sequence[Comparison], size: Sequence[int], network: s
 
 
 def _count(row: Row, width: int, height: int, classes: str | None) -> tuple[int, int]:
+    import torch  # a report needs it for nothing else
+
+    from ssmlab.metrics.cost import count_parameters, multiply_accumulates
+    from ssmlab.store.model import read_model
+
     folder = row.runs[0].folder
     place = folder.model if row.record.mode == "train" else str(folder.read_config().get("checkpoint"))
     try:

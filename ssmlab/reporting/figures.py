@@ -4,7 +4,6 @@ import textwrap
 from collections.abc import Mapping, Sequence
 
 import numpy as np
-import torch
 from matplotlib.figure import Figure
 
 from ssmlab.errors import UserError
@@ -95,7 +94,7 @@ def _wrapped(text: str, width: int = 26) -> str:
 def receptive_field_figure(comparison: Comparison) -> Figure | None:
     """Of each row's first seed."""
     stored = {row.label: row.runs[0].folder.read_receptive_field() for row in comparison.rows}
-    fields = {label: torch.from_numpy(field) for label, field in stored.items() if field is not None}
+    fields = {label: field for label, field in stored.items() if field is not None}
     return receptive_fields(fields) if len(fields) > 1 else None
 
 

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 import numpy as np
-from scipy import stats
+from scipy.special import stdtrit
 
 from ssmlab.reporting.results import Comparison, Row
 
@@ -26,7 +26,7 @@ def paired_interval(differences: np.ndarray) -> Difference:
     [2.0, -0.48, 4.48, 3]
     """
     mean, count = float(differences.mean()), len(differences)
-    reach = float(stats.t.ppf((1 + CONFIDENCE) / 2, count - 1) * differences.std(ddof=1) / count**0.5)
+    reach = float(stdtrit(count - 1, (1 + CONFIDENCE) / 2) * differences.std(ddof=1) / count**0.5)
     return Difference(mean, mean - reach, mean + reach, count)
 
 

@@ -1,16 +1,15 @@
 """Match published figures to the networks and the test sets that they are for."""
 
 import inspect
+import pkgutil
 from collections.abc import Mapping, Sequence
 from decimal import Decimal
 from functools import cache
 from pathlib import Path
 from typing import Any, NamedTuple
 
-import ssmlab.data
 from ssmlab.errors import UserError
 from ssmlab.io.files import abbreviate
-from ssmlab.models import CUMamba, MambaReg
 from ssmlab.reporting.quoted import COSTS, SHIPPED, Quote, plain_name, read_quotes
 from ssmlab.reporting.results import Comparison, Row
 from ssmlab.store.card import ModelCard
@@ -39,10 +38,9 @@ def _registration(method: str, row: str, mambas: str, roi_mask: bool = False, gu
     return Variant(method, row, layers | {"roi_mask": roi_mask, "guidance": guidance})
 
 
-_PAPERS: dict[str, tuple[str, type, list[Variant]]] = {  # by network: its ``model=`` name, its class and its rows
+_PAPERS: dict[str, tuple[str, list[Variant]]] = {  # by network: its ``model=`` name and its rows
     "ssmlab.models.CUMamba": (
         "cu_mamba",
-        CUMamba,
         [
             _restoration("CU-Mamba", "both"),
             _restoration("UNet with Resblocks", "residual"),
@@ -52,7 +50,6 @@ _PAPERS: dict[str, tuple[str, type, list[Variant]]] = {  # by network: its ``mod
     ),
     "ssmlab.models.MambaReg": (
         "mambareg",
-        MambaReg,
         [
             _registration("InMIR", "inmir", "none none none", guidance="decoded"),
             _registration("B1", "b1", "none none none"),
@@ -81,7 +78,7 @@ def published_figures(card: ModelCard, data: str, task_settings: Mapping[str, An
     """
     if card.network not in _PAPERS:
         return {}
-    model, kind, rows = _PAPERS[card.network]
+    (model, rows), kind = _PAPERS[card.network], pkgutil.resolve_name(card.network)
     defaults = {name: parameter.default for name, parameter in inspect.signature(kind).parameters.items()}
     defaults = {name: list(x) if isinstance(x, tuple) else x for name, x in defaults.items()}
     actual = {"guidance": "mi", **task_settings, **defaults, **card.arguments}
@@ -168,6 +165,8 @@ def _places(data: str, comparisons: Sequence[Comparison], names: Sequence[str]) 
 
 
 def _is_benchmark(comparison: Comparison) -> bool:
+    import ssmlab.data  # only now, as it brings torch and Lightning
+
     names = (str(row.record.identity.get("data._target_")).removeprefix("ssmlab.data.") for row in comparison.rows)
     classes = [getattr(ssmlab.data, name, None) for name in names]
     return any(kind is ssmlab.data.MSUPID or getattr(kind, "official_test_count", None) for kind in classes)

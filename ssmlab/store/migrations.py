@@ -8,8 +8,6 @@ import re
 from collections.abc import Callable, Mapping
 from typing import Any
 
-import torch
-
 from ssmlab.store.card import ModelCard
 from ssmlab.store.settings import budget_of, flatten
 from ssmlab.store.versions import VERSIONS
@@ -123,6 +121,8 @@ def upgrade_checkpoint(checkpoint: dict[str, Any]) -> dict[str, Any]:
             trained = {name: x for name, x in state.items() if name.startswith("network.")}
             checkpoint["state_dict"] = {name: state[name.replace("network.", "averaged.", 1)] for name in trained}
             checkpoint["current_model_state"], checkpoint["scored_prefix"] = trained, "network."
+            import torch  # a report reads records without it
+
             checkpoint["averaging_state"] = {"n_averaged": torch.tensor(step)}
             callbacks["MovingAverage"] = {"latest_update_step": step}
     return checkpoint | {"ssmlab_format": VERSIONS["checkpoint"]}

@@ -1,4 +1,6 @@
 import html.parser
+import subprocess
+import sys
 from pathlib import Path
 
 import numpy as np
@@ -76,6 +78,11 @@ def test_a_stand_in_score_has_no_papers_figure_beside_it(denoiser, capsys):
     ssmlab("report", "runs")
     texts = [Path("report", name).read_text() for name in ("table.md", "table.csv", "table.tex", "report.html")]
     assert not any("33.53" in text for text in [*texts, capsys.readouterr().out]) and "left out where" in texts[0]
+
+
+def test_a_report_needs_no_torch(denoiser):
+    script = "import sys, ssmlab.cli; ssmlab.cli.main(sys.argv[1:]); assert 'torch' not in sys.modules"
+    subprocess.run([sys.executable, "-c", script, "report", denoiser], check=True, stdout=subprocess.DEVNULL)
 
 
 def test_images_that_did_not_align_are_counted_once_and_are_not_comparable(denoiser, monkeypatch):
