@@ -46,6 +46,7 @@ def test_the_reconstruction_of_msu_pid(tmp_path):
     assert not {pair.scene for pair in data.splits["train"]} & {pair.scene for pair in data.splits["val"]}
     assert set(data.sample(0)) == {"moving", "fixed", "aligned", "mask"}
     assert set(data.evaluation_item(data.splits["val"][0], "val")) == {"moving", "fixed", "aligned"}
+    assert not any(frame.labels for pair in data.splits["train"] for frame in pair.course)
     item = data.evaluation_item(data.splits["test"][-1], "test")
     assert item["fixed_labels"].unique().tolist() == [0, 2, 3, 4]
     assert weighted_dice(item["moving_labels"], item["fixed_labels"]) > 0.9  # each modality was cut by its own box

@@ -120,6 +120,9 @@ class PlantPairs(RegistrationData[PlantPair]):
     def scoring(self) -> dict[str, Any]:
         return {"aligned": True, "crop_size": self.crop_size}
 
+    def set_crop(self, side: int) -> None:
+        self.crop = side
+
     def draw(self, pool: list[PlantPair], count: int) -> list[PlantPair]:
         """Choose at most ``count`` of the pairs, by ``split_seed``."""
         return [pool[i] for i in sorted(seeded("pairs", self.split_seed).permutation(len(pool))[:count])]
