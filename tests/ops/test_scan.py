@@ -86,7 +86,7 @@ def test_any_strides_give_the_same_bits(rank):
 
 
 @pytest.mark.parametrize("reverse", [False, True])
-@pytest.mark.parametrize("shape", [(3, 100, 50, 16), (1, 9 * CHUNK + 5, 20, 3), (1, 8 * CHUNK, 7, 2)])
+@pytest.mark.parametrize("shape", [(3, 100, 50, 16), (1, 40, 90, 5), (1, 9 * CHUNK + 5, 20, 3), (1, 8 * CHUNK, 7, 2)])
 def test_the_same_bits_on_any_number_of_threads(shape, reverse, monkeypatch):
     monkeypatch.setattr(cpu, "SEGMENT", 2 * CHUNK)  # a lone sequence is then shared among the threads
     inputs = random_inputs(*shape, rank=2)
@@ -113,6 +113,14 @@ def test_nan_reaches_only_what_depends_on_it(name):
     inputs = random_inputs(2, 40, 20, 4)
     getattr(inputs, name)[1, 10, 3] = math.nan
     assert torch.equal(selective_scan(inputs).isnan(), scan_reference.reference_scan(inputs, True)[0].isnan())
+
+
+def test_the_decay_is_exact_to_float32_over_its_whole_range():
+    exponents = torch.cat([-torch.logspace(-8, 1.9, 4000), torch.tensor([0, -200, -1e7, -1e30, -math.inf])])
+    u, ones = torch.tensor([1.0, 0]).view(1, 2, 1).repeat(1, 1, len(exponents)), torch.ones(1, 2, 1, 1)
+    got = selective_scan(ScanInputs(u, torch.ones_like(u), exponents[:, None], ones, ones), softplus=False)[0, 1]
+    want, rounding = exponents.double().exp(), 1e-7 * exponents.abs().clamp(max=200)  # of the exponent itself
+    assert ((got - want).abs() <= (4e-7 + rounding) * want + 1e-38).all()
 
 
 def test_the_kernel_leaves_denormals_to_the_caller():

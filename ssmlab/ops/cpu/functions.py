@@ -34,16 +34,12 @@ def _low_bits_as_exponent(builder: Any, value: Any) -> Any:
     return builder.bitcast(builder.shl(builder.bitcast(value, IR_INTS), IR_INTS([23] * LANES)), IR_FLOATS)
 
 
-def _avx512(builder: Any, name: str, value: Any, operand: Any) -> Any:
-    every_lane, usual_rounding = ir.IntType(LANES)(-1), IR_INT(4)
-    return call_llvm(
-        builder, f"llvm.x86.avx512.mask.{name}.ps.512", IR_FLOATS, value, operand, value, every_lane, usual_rounding
-    )
-
-
 @instruction(VECTOR, VECTOR)
-def _nearest_integer(builder: Any, value: Any) -> Any:
-    return _avx512(builder, "rndscale", value, IR_INT(8))
+def _root_of_two(builder: Any, index: Any) -> Any:
+    """2^(i / 32), where i is the low five bits of ``index``."""
+    low, high = (IR_FLOATS([2 ** ((start + i) / 32) for i in range(LANES)]) for start in (0, LANES))
+    name = "llvm.x86.avx512.vpermi2var.ps.512"
+    return call_llvm(builder, name, IR_FLOATS, low, builder.bitcast(index, IR_INTS), high)
 
 
 @instruction(VECTOR, VECTOR, VECTOR)
@@ -54,7 +50,10 @@ def _exact_difference(builder: Any, left: Any, right: Any) -> Any:
 
 @instruction(VECTOR, VECTOR, VECTOR)
 def _times_power_of_two(builder: Any, value: Any, exponent: Any) -> Any:
-    return _avx512(builder, "scalef", value, exponent)
+    """value * 2^floor(exponent)."""
+    every_lane, usual_rounding = ir.IntType(LANES)(-1), IR_INT(4)
+    name = "llvm.x86.avx512.mask.scalef.ps.512"
+    return call_llvm(builder, name, IR_FLOATS, value, exponent, value, every_lane, usual_rounding)
 
 
 @inlined
@@ -74,11 +73,15 @@ def _exp2_portable(x: Vector) -> Vector:
 
 @inlined
 def _exp2_avx512(x: Vector) -> Vector:
-    whole = _nearest_integer(x)
-    return _times_power_of_two(_exp2_near_zero(_exact_difference(x, whole)), whole)
+    """Look up the nearest 32nd, so that a short series does for the rest."""
+    rounder = 1.5 * 2**18  # leaves round(32 x) in the low bits
+    shifted = _exact_difference(x, -rounder)
+    rounded, root = shifted - rounder, _root_of_two(shifted)
+    f = _exact_difference(x, rounded)
+    return _times_power_of_two((LN_2 * LN_2 / 2 * f + LN_2) * (f * root) + root, rounded)
 
 
-# 2^x to 1e-7 relative: exactly 1 at 0, 0 and infinity beyond float32's range, NaN for NaN.
+# 2^x to 4e-7 relative: exactly 1 at 0, 0 and infinity beyond float32's range, NaN for NaN.
 exp2 = _exp2_avx512 if AVX512 else _exp2_portable
 
 

@@ -7,7 +7,7 @@ summed in the order of its depth, so the bits do not depend on how rows and colu
 from typing import NamedTuple
 
 from ssmlab.ops.cpu.inlining import inlined
-from ssmlab.ops.cpu.instructions import AVX512, FAST_BFLOAT16, LANES, Vectors
+from ssmlab.ops.cpu.instructions import AVX512, FAST_BFLOAT16, LANES, Floats, Vectors
 from ssmlab.ops.cpu.launch import Kernel, View, at, part
 from ssmlab.ops.cpu.simd import (
     fma,
@@ -58,12 +58,28 @@ class _Block(NamedTuple):
     out: View
 
 
+class _Region(NamedTuple):
+    """A part of a matrix, as lines of floats that are dense in memory."""
+
+    first: Floats
+    stride: int
+    lines: int
+    floats: int
+
+
 @inlined
-def _fetch(matrix: View, first: int, last: int, column: int, columns: int) -> None:
-    """Prefetch rows of ``matrix``, which must be dense along them. Narrow products would otherwise wait on memory."""
-    for row in range(first, last):
-        for c in range(column, column + columns, LANES):
-            prefetch(offset(at(matrix, row), c))
+def _region(matrix: View, row: int, rows: int, column: int, columns: int) -> _Region:
+    if matrix.stride1 == 1:
+        return _Region(at(matrix, row, column), matrix.stride0, rows, columns)
+    return _Region(at(matrix, row, column), matrix.stride1, columns, rows)
+
+
+@inlined
+def _fetch(region: _Region, first: int, count: int) -> None:
+    """Prefetch some lines of a region. The sums would otherwise wait on memory at the start of every block."""
+    for line in range(first, min(first + count, region.lines)):
+        for c in range(0, region.floats, LANES):
+            prefetch(offset(region.first, line * region.stride + c))
 
 
 @inlined
@@ -115,11 +131,12 @@ def _tile(
 
 @inlined
 def _multiply_rows(
-    job: Product, block: _Block, packed: Vectors, begin: int, end: int, vectors: int, pairs: bool
+    left: View, block: _Block, coming: _Region, packed: Vectors, begin: int, end: int, vectors: int, pairs: bool
 ) -> None:
-    """Multiply rows by the block, in tiles of a constant number of vectors."""
-    left, deeper, share = job.left, block.first + DEPTH, DEPTH * TILE_ROWS // (end - begin) + 1
-    whole = end - (end - begin) % TILE_ROWS
+    """Multiply rows by the block, in tiles of a constant number of vectors. Meanwhile ``coming`` is prefetched."""
+    deeper = _region(left, begin, end - begin, block.first + DEPTH, DEPTH)
+    whole, fetched = end - (end - begin) % TILE_ROWS, 0
+    share = max(DEPTH, coming.lines) * TILE_ROWS // (end - begin) + 1
     for start, stop in ((begin, whole), (whole, end)):
         last = min(TILE_ROWS, stop - start) - 1
         for row in range(start, stop, TILE_ROWS):
@@ -128,10 +145,9 @@ def _multiply_rows(
                     for i in range(TILE_ROWS):
                         prefetch(offset(at(left, row + _FETCHED_AHEAD + i), k))
             else:  # a weight's gradient, in which it is the depth that is long
-                deepest = min(deeper + share, block.first + 2 * DEPTH, job.depth)
-                _fetch(View(left.address, left.stride1, 1, 0, 0), deeper, deepest, begin, end - begin)
-                _fetch(job.right, deeper, deepest, block.column, block.columns)
-                deeper = deepest
+                _fetch(deeper, fetched, share)
+            _fetch(coming, fetched, share)
+            fetched += share
             for v in range(0, block.vectors, vectors):
                 _tile(left, block, packed, row, last, v, vectors, pairs)
 
@@ -155,15 +171,20 @@ def _product(job: Product, task: int, pairs: bool) -> None:
             for first in range(shallowest, deepest, DEPTH):
                 added = job.added if first == shallowest else out
                 block = _Block(first, min(DEPTH, deepest - first), column, columns, vectors, added, out)
+                depth, following = (
+                    (first + DEPTH, column) if first + DEPTH < deepest else (shallowest, column + columns)
+                )
+                width = min(columns, last_column - following)
+                coming = _region(job.right, depth, min(DEPTH, deepest - depth) if width else 0, following, width)
                 _pack(job.right, block, tile, packed)
                 if _TILE_VECTORS == 1 or tile == 1:
-                    _multiply_rows(job, block, packed, row, end, 1, pairs)
+                    _multiply_rows(job.left, block, coming, packed, row, end, 1, pairs)
                 elif tile == 2:
-                    _multiply_rows(job, block, packed, row, end, 2, pairs)
+                    _multiply_rows(job.left, block, coming, packed, row, end, 2, pairs)
                 elif tile == 3:
-                    _multiply_rows(job, block, packed, row, end, 3, pairs)
+                    _multiply_rows(job.left, block, coming, packed, row, end, 3, pairs)
                 else:
-                    _multiply_rows(job, block, packed, row, end, 4, pairs)
+                    _multiply_rows(job.left, block, coming, packed, row, end, 4, pairs)
             column += columns
 
 

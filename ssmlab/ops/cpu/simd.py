@@ -95,6 +95,11 @@ def as_floats(builder: Any, pointer: Any) -> Any:
     return builder.bitcast(pointer, ir.FloatType().as_pointer())
 
 
+@instruction(types.CPointer(types.int64), VECTORS)
+def as_integers(builder: Any, pointer: Any) -> Any:
+    return builder.bitcast(pointer, ir.IntType(64).as_pointer())
+
+
 @instruction(VECTORS, VECTORS, types.int64)
 def from_row(builder: Any, vectors: Any, start: Any) -> Any:
     return builder.gep(vectors, [start])

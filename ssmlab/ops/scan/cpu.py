@@ -111,8 +111,10 @@ def run_backward(
     (batch, length, width), (groups, blocks, size), threads = inputs.u.shape, _geometry(inputs), thread_count()
     batch_parts, rank = min(batch, _BATCH_SHARES), inputs.rank
     # One task adds its blocks' terms in their order. So does add_up, where each block is a task of its own.
+    # A lone sequence's are added in two halves, so that two threads need only a task each.
     whole = batch_parts * groups
-    slices = 1 if whole % threads == 0 or whole >= 4 * threads else blocks
+    halves = 2 if whole == 1 and blocks % 2 == 0 else 1
+    slices = halves if whole * halves % threads == 0 or whole >= 4 * threads else blocks
     tasks, columns = whole * slices, rank + 2 * size
     scratch, sums = empty(tasks, blocks // slices, 2 + columns, LANES), empty(tasks, columns, CHUNK, QUARTER)
     du, ddelta = _like(inputs.u), _like(inputs.delta) if size and not rank else None
@@ -132,7 +134,10 @@ def run_backward(
         total is not None,
     )
     scan_backward(job, tasks)
-    summed = add_up(dtokens.flatten(1)).view(dtokens.shape[1:]) if slices > 1 and size else dtokens[0]
+    shares = dtokens.flatten(1)
+    if size and slices > halves > 1:
+        shares = add_up(shares.unflatten(0, (halves, -1)).transpose(0, 1))
+    summed = add_up(shares).view(dtokens.shape[1:]) if slices > 1 and size else dtokens[0]
     return Gradients(du, ddelta, dz, summed, dparameters)
 
 

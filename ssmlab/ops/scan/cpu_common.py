@@ -195,7 +195,7 @@ def prepare_decays(block: Block, dt: Vectors, rates: Vectors, count: int, decays
         square = dt[t] * dt[t]
         largest = if_less(largest, square, square, largest)
     for i in range(count):
-        moderate = all_less(largest * rates[i] * rates[i], MODERATE**2)
+        moderate = all_less(largest * rates[i] * rates[i], MODERATE * MODERATE)
         for t in range(0, block.steps, AT_ONCE):
             exponents = take(bundle(AT_ONCE), dt, t, 1) * rates[i]
             put(exp2_moderate(exponents) if moderate else exp2(exponents), decays, i * ROW + t, 1)
