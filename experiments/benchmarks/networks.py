@@ -2,6 +2,9 @@
 
     python -m experiments.benchmarks.networks
 
+The floor is the time that the arithmetic alone would take, at the best rates that this machine shows: that of its
+quickest matrix product or convolution, and that of our scan with no step-size projection or gate.
+
 Restormer comes from ``pip install --no-deps spandrel-extra-arches``, if that is there.
 """
 
@@ -9,6 +12,7 @@ import copy
 import runpy
 import sys
 from functools import partial
+from importlib import import_module
 from importlib.util import find_spec
 from pathlib import Path
 from types import SimpleNamespace
@@ -16,6 +20,7 @@ from typing import Any
 from unittest import mock
 
 import torch
+import torch.nn.functional as F
 from torch import Tensor, nn
 
 from experiments.benchmarks import kernels, timing
@@ -60,7 +65,44 @@ def check(network: nn.Module, *inputs: Tensor) -> None:
         timing.require_close(type(network).__name__, fast, forward(partial(network, *small))(), 1e-2)
 
 
-def measure(network: nn.Module, inputs: list[Tensor], peer: nn.Module | None) -> str:
+def best_matrix_rate(dtype: torch.dtype) -> float:
+    """Print the multiply-accumulates a second of each way to multiply, and return the highest."""
+    side = 1024 if DEVICE.type == "cpu" else 8192
+    matrix = torch.randn(side, side, device=DEVICE, dtype=dtype)
+    maps, filters = (
+        torch.randn(shape, device=DEVICE, dtype=dtype).contiguous(memory_format=torch.channels_last)
+        for shape in ((side // 512, 128, 64, 64), (128, 128, 3, 3))
+    )
+    ways: dict[str, tuple[timing.Work, int]] = {
+        "torch.mm": (partial(torch.mm, matrix, matrix), side**3),
+        "conv2d": (partial(F.conv2d, maps, filters, padding=1), maps.numel() * filters[0].numel()),
+    }
+    if DEVICE.type == "cpu":
+        multiply, floats = import_module("ssmlab.ops.cpu.product").multiply, matrix.float()
+        ways["ssmlab"] = partial(multiply, floats, floats, bfloat16=dtype == torch.bfloat16), side**3
+    else:
+        del ways["conv2d"]  # it may round to TF32, which the networks' products do not
+    times = timing.best_times({name: work for name, (work, _) in ways.items()})
+    rates = {name: count / times[name] for name, (_, count) in ways.items()}
+    print(f"- G multiply-accumulates a second in {dtype}:", ", ".join(f"{k} {x / 1e9:.0f}" for k, x in rates.items()))
+    return max(rates.values())
+
+
+def best_update_rate() -> float:
+    scans = [kernels.scan_inputs(*shape) for shape in ((2, 4096, 64), (512, 32, 32), (8, 16384, 64))]
+    times = timing.best_times({i: forward(partial(kernels.scan, scan)) for i, scan in enumerate(scans)})
+    rate = max(scan.u.numel() * kernels.STATE / times[i] for i, scan in enumerate(scans))
+    print(f"- G state updates a second: {rate / 1e9:.1f}")
+    return rate
+
+
+def measure(
+    network: nn.Module,
+    inputs: list[Tensor],
+    peer: nn.Module | None,
+    matrix_rates: dict[torch.dtype, float],
+    update_rate: float,
+) -> str:
     name, size = type(network).__name__, inputs[0].shape[-1]
     operations, scan_flops = multiply_accumulates(network, *inputs)
     network, inputs = network.to(DEVICE), [image.to(DEVICE) for image in inputs]
@@ -70,42 +112,37 @@ def measure(network: nn.Module, inputs: list[Tensor], peer: nn.Module | None) ->
         laid_out = copy.deepcopy(peer).to(memory_format=layout)  # type: ignore[union-attr, call-overload]
         entrants[f"Restormer, {layout}"] = laid_out, [inputs[0].contiguous(memory_format=layout)]
     contenders = {key: forward(partial(module, *images)) for key, (module, images) in entrants.items()}
-    compare(f"{name} at {size} px, inference", contenders, 3, 0.5 if peer is None else 2)
-    if DEVICE.type == "cuda" or torch.backends.cpu.get_cpu_capability() == "AVX512":  # AVX2 only emulates bfloat16
-        rounded = torch.autocast(DEVICE.type, torch.bfloat16)(contenders["ssmlab"])
-        compare(f"{name} at {size} px, inference", {"float32": contenders["ssmlab"], "bfloat16": rounded}, 3)
+    if torch.bfloat16 in matrix_rates:
+        contenders["ssmlab, bfloat16"] = torch.autocast(DEVICE.type, torch.bfloat16)(contenders["ssmlab"])
+    times = compare(f"{name} at {size} px, inference", contenders, 3, 0.5 if peer is None else 2)
     steps = {
         key: forward_and_backward(partial(module, *(x[..., :128, :128] for x in images)), list(module.parameters()))
         for key, (module, images) in entrants.items()
     }
-    compare(f"{name} at 128 px, forward + backward", steps, 2, 2 if peer else 0.1)
+    compare(f"{name} at 128 px, forward + backward", steps, 3, 2 if peer else 0.1)
 
-    side = 1024 if DEVICE.type == "cpu" else 8192
-    matrix = torch.randn(side, side, device=DEVICE)
-    scans = [kernels.scan_inputs(*shape) for shape in ((2, 4096, 64), (512, 32, 32), (8, 16384, 64))]
-    rates = {i: forward(partial(kernels.scan, scan)) for i, scan in enumerate(scans)}
-    times = timing.best_times(
-        {"network": contenders["ssmlab"], "matrix": lambda: matrix @ matrix, **rates}, 4, 1.5 if peer else 0.3
-    )
-    matrix_rate = side**3 / times["matrix"]
-    update_rate = max(scan.u.numel() * kernels.STATE / times[i] for i, scan in enumerate(scans))
-    floor = operations / matrix_rate + state_updates(network, *inputs) / update_rate
+    scanning = state_updates(network, *inputs) / update_rate
+    over_floor = [
+        f"{times[key] / (operations / rate + scanning):.2f} times the floor in {dtype}"
+        for key, (dtype, rate) in zip(("ssmlab", "ssmlab, bfloat16"), matrix_rates.items())
+    ]
     return (
-        f"- {name}: {count_parameters(network) / 1e6:.2f} M parameters; "
-        f"{operations / 1e9:.1f} G multiply-accumulates outside "
-        f"the scans, whose own count is {scan_flops / 1e9:.1f} G. Inference takes "
-        f"{times['network'] / floor:.2f} times the floor "
-        f"({matrix_rate / 1e9:.0f} G multiply-accumulates and {update_rate / 1e9:.1f} G state updates a second)."
+        f"- {name}: {count_parameters(network) / 1e6:.2f} M parameters; {operations / 1e9:.1f} G multiply-accumulates "
+        f"outside the scans, whose own count is {scan_flops / 1e9:.1f} G. Inference takes {' and '.join(over_floor)}."
     )
 
 
 def main() -> None:
     keep_freed_memory()
-    timing.heading(f"The networks at batch 1, on the {scan_backend(DEVICE)} back end")
     torch.manual_seed(0)
+    print("\n### The machine's best rates\n")
+    rounds = DEVICE.type == "cuda" or torch.backends.cpu.get_cpu_capability() == "AVX512"  # AVX2 only emulates bfloat16
+    dtypes = [torch.float32, torch.bfloat16] if rounds else [torch.float32]
+    rates = {dtype: best_matrix_rate(dtype) for dtype in dtypes}, best_update_rate()
+    timing.heading(f"The networks at batch 1, on the {scan_backend(DEVICE)} back end")
     lines = [
-        measure(CUMamba(), [torch.rand(1, 3, 256, 256)], restormer()),
-        measure(MambaReg(), list(torch.rand(2, 1, 1, 128, 128)), None),
+        measure(CUMamba(), [torch.rand(1, 3, 256, 256)], restormer(), *rates),
+        measure(MambaReg(), list(torch.rand(2, 1, 1, 128, 128)), None, *rates),
     ]
     print("", *lines, sep="\n")
 

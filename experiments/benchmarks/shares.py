@@ -57,6 +57,7 @@ def main() -> None:
     large, layer, photo = CUMamba(), Mamba(32), torch.rand(1, 3, 512, 512)
     works = {
         "The small model, a training step": small_model.training_step(),
+        "The residual U-Net, a training step": small_model.training_step("residual"),
         "The small model at 512 px, inference": timing.forward(partial(small_model.network(), photo)),
         "`Mamba(32)` at (2, 16384), with backward": timing.forward_and_backward(
             partial(layer, torch.randn(2, 16384, 32)), list(layer.parameters())

@@ -3,6 +3,7 @@
 python -m experiments.benchmarks.small_model
 """
 
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -21,6 +22,7 @@ _CONF = Path(__file__).parents[2] / "conf"
 RECIPE: Any = OmegaConf.merge(
     *(OmegaConf.load(_CONF / f"{x}.yaml") for x in ("task/restoration", "model/cu_mamba_small"))
 )
+_BATCH = RECIPE.data.batch_size, 3, RECIPE.data.crop, RECIPE.data.crop
 
 
 def network(block: str = "both") -> nn.Module:
@@ -30,25 +32,35 @@ def network(block: str = "both") -> nn.Module:
 def training_step(block: str = "both") -> timing.Work:
     """The recipe's loss, backward pass, clipping and optimiser, on one of its batches."""
     task = instantiate(RECIPE.task, _partial_=True)(network(block))
+    parameters, clip = list(task.parameters()), RECIPE.trainer.gradient_clip_val
     optimizer = instantiate(RECIPE.optimizer, _partial_=True, _convert_="all")(parameter_groups(task))
-    clean = torch.rand(RECIPE.data.batch_size, 3, RECIPE.data.crop, RECIPE.data.crop, device=DEVICE)
+    clean = torch.rand(_BATCH, device=DEVICE)
     batch = {"clean": clean, "degraded": clean + 0.1 * torch.randn_like(clean)}
 
     def step() -> None:
         task.loss_terms(batch)["loss"].backward()
-        nn.utils.clip_grad_norm_(task.parameters(), RECIPE.trainer.gradient_clip_val)
+        nn.utils.clip_grad_norm_(parameters, clip)
         optimizer.step()
         optimizer.zero_grad()
 
     return step
 
 
+def both_passes(block: str) -> timing.Work:
+    """The network alone, forward and backward, on one of the recipe's batches."""
+    module, batch = network(block), torch.rand(_BATCH, device=DEVICE)
+    return timing.forward_and_backward(partial(module, batch), list(module.parameters()))
+
+
 def main() -> None:
     keep_freed_memory()
     torch.manual_seed(0)
     timing.heading("The small model")
-    times = timing.compare("Training step", {"ssmlab": training_step(), "residual": training_step("residual")}, 10, 0.3)
-    print(f"\n- A training step takes {times['ssmlab'] / times['residual']:.2f} times as long as the residual U-Net's")
+    lines = []
+    for title, make in (("A training step", training_step), ("The network's two passes", both_passes)):
+        times = timing.compare(title, {"ssmlab": make("both"), "residual": make("residual")}, 10, 0.3)
+        lines.append(f"- {title}: {times['ssmlab'] / times['residual']:.2f} times as long as the residual U-Net's")
+    print("", *lines, sep="\n")
 
 
 if __name__ == "__main__":
