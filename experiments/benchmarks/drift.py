@@ -7,9 +7,6 @@ Each method's matrices are applied by the same interpolation, so that neither ga
 """
 
 import argparse
-import os
-import subprocess
-import sys
 import tempfile
 import time
 from collections.abc import Callable, Iterator
@@ -24,6 +21,7 @@ from skimage import color, data
 from skimage.registration import phase_cross_correlation
 
 import ssmlab
+from experiments.benchmarks.processes import run_ssmlab
 from ssmlab.alignment.transform import cell_centres, project
 
 Matrices = np.ndarray  # (frames, 3, 3), from each frame to the first
@@ -93,11 +91,8 @@ def command(count: int) -> str:
     with tempfile.TemporaryDirectory() as folder:
         frames, film = bleaching(_SCENES[0], walk(count, 0), 512), Path(folder, "film.tif")
         tifffile.imwrite(film, frames, shape=(count, 512, 512), dtype="uint16", imagej=True, metadata={"axes": "TYX"})
-        arguments = [sys.executable, "-m", "ssmlab.cli", "register", "multimodal", str(film), "-o", f"{folder}/out"]
-        _, status, usage = os.wait4(subprocess.Popen(arguments).pid, 0)
-        if status:
-            sys.exit("ssmlab register failed.")
-    return f"{count} frames: {usage.ru_utime + usage.ru_stime:.1f} CPU seconds, {usage.ru_maxrss / 1024:.0f} MB"
+        usage = run_ssmlab("register", "multimodal", film, "-o", f"{folder}/out")
+    return f"{count} frames: {usage.cpu_seconds:.1f} CPU seconds, {usage.peak_bytes / 1e6:.0f} MB"
 
 
 def main() -> None:

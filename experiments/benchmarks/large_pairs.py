@@ -7,16 +7,13 @@ under another tone curve that rises and falls, turned by 7 degrees, scaled by 1.
 """
 
 import argparse
-import os
-import subprocess
-import sys
 import tempfile
-from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
 
 import cv2
 import numpy as np
 
+from experiments.benchmarks.processes import run_ssmlab
 from experiments.benchmarks.timing import describe_machine
 from ssmlab.alignment import load
 from ssmlab.alignment.transform import cell_centres, project
@@ -52,18 +49,13 @@ def main() -> None:
     for megapixels in options.megapixels:
         side = round(1000 * megapixels**0.5)
         with tempfile.TemporaryDirectory() as scratch:
-            with ProcessPoolExecutor(1) as pool:  # elsewhere, since a child's peak memory starts at its parent's
-                matrix = pool.submit(write_pair, options.photos, side, scratch).result()
-            files = f"{scratch}/moving.jpg", f"{scratch}/fixed.jpg", "-o", f"{scratch}/out"
-            command = [sys.executable, "-m", "ssmlab.cli", "register", "multimodal", *files]
-            _, status, usage = os.wait4(subprocess.Popen(command, stdout=subprocess.DEVNULL).pid, 0)
-            if status:
-                sys.exit("ssmlab register failed.")
+            matrix = write_pair(options.photos, side, scratch)
+            usage = run_ssmlab("register", "multimodal", "moving.jpg", "fixed.jpg", "-o", "out", folder=Path(scratch))
             result, points = load(f"{scratch}/out"), cell_centres((side, side), (20, 20))
         error = np.linalg.norm(result.transform.to_moving(points) - project(matrix, points), axis=-1).mean()
         print(
-            f"{megapixels:g} MP: {result.kind}, {error:.3f} px, {usage.ru_utime + usage.ru_stime:.1f} CPU seconds, "
-            f"{usage.ru_maxrss * 1024 / 1e9:.2f} GB",
+            f"{megapixels:g} MP: {result.kind}, {error:.3f} px, {usage.cpu_seconds:.1f} CPU seconds, "
+            f"{usage.peak_bytes / 1e9:.2f} GB",
             flush=True,
         )
 

@@ -8,9 +8,6 @@ More lines test what measurements need: a flash, a cut, and planes that have not
 """
 
 import argparse
-import os
-import subprocess
-import sys
 import tempfile
 from collections.abc import Callable
 from pathlib import Path
@@ -20,6 +17,7 @@ import numpy as np
 import tifffile
 
 import ssmlab
+from experiments.benchmarks.processes import run_ssmlab
 from ssmlab.io.images import read_photo, read_planes, to_float, with_channels
 from ssmlab.ops import keep_freed_memory
 
@@ -46,9 +44,7 @@ def former(checkout: Path, stacks: list[np.ndarray]) -> list[np.ndarray]:
     with tempfile.TemporaryDirectory() as folder:
         for number, stack in enumerate(stacks):
             tifffile.imwrite(Path(folder, f"{number}.tif"), stack.squeeze())
-        command = [sys.executable, "-m", "ssmlab.cli", "restore", "denoise", ".", "-o", "out", "--range", "0", "1"]
-        environment = os.environ | {"PYTHONPATH": str(checkout.resolve())}
-        subprocess.run(command, cwd=folder, env=environment, check=True, stdout=subprocess.DEVNULL)
+        run_ssmlab("restore", "denoise", ".", "-o", "out", "--range", 0, 1, folder=Path(folder), checkout=checkout)
         return [tifffile.imread(Path(folder, "out", f"{n}.tif")).reshape(x.shape) for n, x in enumerate(stacks)]
 
 

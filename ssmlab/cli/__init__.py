@@ -9,6 +9,7 @@ import sys
 from collections.abc import Sequence
 from importlib import import_module
 from pathlib import Path
+from typing import NoReturn
 
 import ssmlab
 from ssmlab.allocator import keep_freed_memory
@@ -50,7 +51,7 @@ def main(arguments: Sequence[str] | None = None) -> None:
         sys.path.pop()
 
 
-def _leave() -> None:
+def _leave() -> NoReturn:
     """End the process without taking its modules apart, which takes a quarter of a second once torch is among them."""
     for stream in filter(None, (sys.stdout, sys.stderr)):
         stream.flush()

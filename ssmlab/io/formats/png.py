@@ -134,13 +134,13 @@ def _described(photo: Photo) -> Iterator[tuple[bytes, bytes]]:
     yield from (chunk for chunk in metadata.png_chunks if not (per_metre and chunk[0] == b"pHYs"))
 
 
-def _compressed(samples: np.ndarray) -> bytes:
+def _compressed(samples: np.ndarray) -> bytes | bytearray:
     """Deflate each row's difference from the one above. That is about as small as libpng's, in a fifth of its time."""
     rows = np.ascontiguousarray(samples, samples.dtype.newbyteorder(">")).reshape(len(samples), -1).view(np.uint8)
     filtered = np.empty((len(rows), 1 + rows.shape[1]), np.uint8)
     filtered[:, 0], filtered[0, 1:] = _FILTER_UP, rows[0]
     np.subtract(rows[1:], rows[:-1], out=filtered[1:, 1:])
-    return imagecodecs.deflate_encode(filtered, level=1 if filtered.size > _LARGE_BYTES else 2)
+    return imagecodecs.deflate_encode(filtered, level=1 if filtered.size > _LARGE_BYTES else 2)  # type: ignore[arg-type]
 
 
 def write_png(file: BinaryIO, planes: Iterable[Photo], count: int) -> None:
