@@ -39,9 +39,9 @@ _FEWEST_ROUNDED_PIXELS = 2**14  # that repay rounding the weights
 Advance = Callable[[float], None]  # is told each further share of the work that is done
 Network = Callable[[Tensor], Tensor]
 Read = Callable[[slice, slice], Tensor]  # a ``(C, h, w)`` window of an image, unclipped, with NaN for missing values
-# Given a network, a whole RGB or grey image with its height and width, and a quicker network that is less exact, it
-# returns what restores that image's tiles. Several threads may call that at once.
-Adapt = Callable[[Network, Read, int, int, Network], Network]
+# Given a network, a whole RGB or grey image with its height and width, and what makes a quicker but less exact
+# network, it returns what restores that image's tiles. Several threads may call that at once.
+Adapt = Callable[[Network, Read, int, int, Callable[[bool], Network]], Network]
 
 
 class Restored(NamedTuple):
@@ -271,11 +271,13 @@ class Restorer:
 
     def _for_image(self, read: Read, height: int, width: int, strength: float) -> Network:
         """Return the function that restores each tile of the image that ``read`` gives."""
-        restore: Network = self._any_channels
-        if self.adapt:
-            rounds = height * width >= _FEWEST_ROUNDED_PIXELS and is_quicker_in_bfloat16(self.network)
-            quick = RoundedNetwork(self.network) if rounds else self.network  # type: ignore[arg-type]
-            restore = self.adapt(self._restored, read, height, width, partial(self._restored, network=quick))
+
+        def quick(careful: bool) -> Network:
+            if height * width >= _FEWEST_ROUNDED_PIXELS and is_quicker_in_bfloat16(self.network):
+                return partial(self._restored, network=RoundedNetwork(self.network, careful))
+            return self._restored
+
+        restore = self.adapt(self._restored, read, height, width, quick) if self.adapt else self._any_channels
         if self.deblurring:
             restore = partial(self.deblurring, partial(self._in_tiles, restore))
         if strength == 1:

@@ -31,7 +31,7 @@ def two_threads():
 def test_the_fused_network_is_exact_in_float32(shape):
     images = torch.rand(shape, generator=torch.Generator().manual_seed(0))
     kept = images.clone()
-    assert torch.allclose(RoundedNetwork(NETWORK, torch.float32)(images), NETWORK(images), atol=1e-5)
+    assert torch.allclose(RoundedNetwork(NETWORK, dtype=torch.float32)(images), NETWORK(images), atol=1e-5)
     assert torch.equal(images, kept)
 
 
@@ -39,6 +39,13 @@ def test_the_fused_network_is_exact_in_float32(shape):
 def test_bfloat16_is_within_a_twentieth_of_a_level():
     images = to_tensor(PHOTO)[None]
     assert 0 < (RoundedNetwork(NETWORK)(images) - NETWORK(images)).square().mean().sqrt() < 0.05 / 255
+
+
+@in_bfloat16
+def test_care_halves_the_error_on_strong_noise():
+    images = 0.5 + 0.07 * torch.randn(1, 3, 64, 64, generator=torch.Generator().manual_seed(0))
+    usual, careful = ((RoundedNetwork(NETWORK, care)(images) - NETWORK(images)).std() for care in (False, True))
+    assert careful < 0.6 * usual < 0.2 / 255
 
 
 @in_bfloat16

@@ -21,17 +21,19 @@ from ssmlab.inference.noise.linear import ChannelDenoiser, Network
 Reader = Callable[[slice, slice], Tensor]
 
 
-def adapt_to_noise(network: Network, read: Reader, height: int, width: int, quick: Network | None = None) -> Network:
+def adapt_to_noise(
+    network: Network, read: Reader, height: int, width: int, quick: Callable[[bool], Network] | None = None
+) -> Network:
     """Return a function that denoises the ``(1, C, h, w)`` tiles of one image.
 
     Args:
         network: Denoises ``(B, 3, h, w)`` in 0..1, and does not clamp its result.
         read: Gives the ``(C, h, w)`` pixels of some rows and columns, grey or RGB. Black is 0 and white is 1, nothing
             is clipped, and NaN marks a missing pixel.
-        quick: The network with an error of about 0.02/255. That is lost in 8-bit values, and in noise that has been
-            brought to a known level. A colour photo with finer values may be cleaner, so it does not get this one.
+        quick: Gives the network with some rounding, and with less if told to be careful. The error is lost in 8-bit
+            values, and in noise that has been brought to a known level. A colour photo with finer values gets none.
     """
-    quick = quick or network
+    quick = quick or (lambda careful: network)
 
     @cache
     def windows(side: int) -> Tensor:
@@ -41,12 +43,12 @@ def adapt_to_noise(network: Network, read: Reader, height: int, width: int, quic
     sample = windows(64).cpu().numpy()
     tint = find_tint(sample)
     if tint is None and not is_linear(sample):
-        return _photo_denoiser(network if finer_than_bytes(sample) else quick, windows(64), (height, width))
+        return _photo_denoiser(network if finer_than_bytes(sample) else quick(False), windows(64), (height, width))
     whole = windows(max(height, width) if height * width <= 2**20 else 160)
-    channels = whole.unbind(1)
+    channels, network = whole.unbind(1), quick(True)
     if tint is not None:
-        return partial(_as_grey, ChannelDenoiser(quick, channels[tint.argmax()]), tint)
-    denoisers = [ChannelDenoiser(quick, channel) for channel in channels]
+        return partial(_as_grey, ChannelDenoiser(network, channels[tint.argmax()]), tint)
+    denoisers = [ChannelDenoiser(network, channel) for channel in channels]
     return lambda tile: torch.cat([denoise(channel) for denoise, channel in zip(denoisers, tile.split(1, 1))], 1)
 
 

@@ -2,8 +2,10 @@
 
 The first convolution stays in float32, as it sees the image itself. So does the last block but for its 3x3
 convolution: it cancels offsets that are ten times as large as its result, and rounding them would cause most of the
-error. What is left is about 0.02/255.
+error. What is left is about 0.02/255 on a clean photo, and 1% of the noise on a noisy one.
 """
+
+from typing import TypeGuard
 
 import torch
 import torch.nn.functional as F
@@ -19,7 +21,7 @@ _PARTS = CUMambaPlus, Level, GatedConvBlock, nn.ModuleList, nn.Conv2d, nn.Linear
 _CARRIER = 0.125  # small, as it multiplies the weights' rounding errors
 
 
-def is_quicker_in_bfloat16(network: object) -> bool:
+def is_quicker_in_bfloat16(network: object) -> TypeGuard[CUMambaPlus]:
     """Whether this processor multiplies in bfloat16, and the built-in network is on it, with no hook or new part."""
     return (
         isinstance(network, CUMambaPlus)
@@ -80,23 +82,33 @@ class _Block:
 
 
 class RoundedNetwork:
-    """Gives nearly the results of a ``CUMambaPlus`` of the built-in denoiser's form, for ``(B, 3, H, W)`` on a CPU."""
+    """Gives nearly the results of a ``CUMambaPlus`` of the built-in denoiser's form, for ``(B, 3, H, W)`` on a CPU.
+
+    Args:
+        network: Its weights are copied.
+        careful: Treat the whole last level like the last block. That is slower, but halves the error on strong noise.
+        dtype: With float32 the results are the network's own.
+    """
 
     @torch.no_grad()
-    def __init__(self, network: CUMambaPlus, dtype: torch.dtype = torch.bfloat16) -> None:
+    def __init__(self, network: CUMambaPlus, careful: bool = False, dtype: torch.dtype = torch.bfloat16) -> None:
+        def type_for(part: nn.Module) -> torch.dtype:
+            return torch.float32 if part in exact else dtype
+
         def blocks(level: nn.Module) -> list[_Block]:
-            return [_Block(block, dtype, torch.float32 if block is last else dtype) for block in level.children()]  # type: ignore[arg-type]
+            return [_Block(block, dtype, type_for(block)) for block in level.children()]  # type: ignore[arg-type]
 
         def by_position(weight: Tensor) -> Tensor:
             """Order the outputs so that those of each of the four new pixels lie together."""
             return weight.unflatten(0, (-1, 4)).transpose(0, 1).flatten(0, 1)
 
-        *_, last = network.decoders[-1].children()
+        last_level = [network.ups[-1], *network.decoders[-1].children()]
+        exact = last_level if careful else last_level[-1:]
         self.stride, self.patch = network.stride, network.patch
         self.head, self.tail = _Conv(network.head, torch.float32), _Conv(network.tail, dtype)
         self.encoders, self.decoders = list(map(blocks, network.encoders)), list(map(blocks, network.decoders))
         self.bottleneck, self.downs = blocks(network.bottleneck), [_Conv(down, dtype) for down in network.downs]
-        self.ups = [_Conv(up, dtype, *map(by_position, up.parameters())) for up in network.ups]
+        self.ups = [_Conv(up, type_for(up), *map(by_position, up.parameters())) for up in network.ups]
 
     @torch.no_grad()
     def __call__(self, image: Tensor) -> Tensor:
@@ -106,7 +118,7 @@ class RoundedNetwork:
             x = down(skips[-1])
         x = _through(self.bottleneck, x)
         for up, decoder in zip(self.ups, self.decoders):
-            added, x = up(x).permute(0, 2, 3, 1).unflatten(3, (2, -1)).transpose(2, 3), skips.pop()
+            added, x = up(x).permute(0, 2, 3, 1).unflatten(3, (2, -1)).transpose(2, 3), skips.pop().to(up.dtype)
             x.permute(0, 2, 3, 1).view(added.shape).add_(added)
             x = _through(decoder, x)
         residual = F.pixel_shuffle(self.tail(x), self.patch)[..., : image.shape[2], : image.shape[3]]
