@@ -7,9 +7,9 @@ import os
 import pkgutil
 import sys
 from collections.abc import Sequence
+from contextlib import suppress
 from importlib import import_module
 from pathlib import Path
-from typing import NoReturn
 
 import ssmlab
 from ssmlab.allocator import keep_freed_memory
@@ -21,7 +21,7 @@ def main(arguments: Sequence[str] | None = None) -> None:
     """Run a subcommand. With no ``arguments`` it takes the command line's, and the process as its own."""
     all_written = False
     if arguments is None:
-        atexit.register(lambda: all_written and _leave())  # the first to be registered is the last to run
+        atexit.register(lambda: _leave() if all_written else None)  # the first to be registered is the last to run
     parser = argparse.ArgumentParser(
         prog="ssmlab",
         description="Apply and score Mamba vision models.",
@@ -51,8 +51,9 @@ def main(arguments: Sequence[str] | None = None) -> None:
         sys.path.pop()
 
 
-def _leave() -> NoReturn:
+def _leave() -> None:
     """End the process without taking its modules apart, which takes a quarter of a second once torch is among them."""
-    for stream in filter(None, (sys.stdout, sys.stderr)):
-        stream.flush()
-    os._exit(0)
+    with suppress(OSError):  # Python then meets it again, and reports it
+        for stream in filter(None, (sys.stdout, sys.stderr)):
+            stream.flush()
+        os._exit(0)

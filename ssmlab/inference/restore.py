@@ -15,8 +15,9 @@ from ssmlab.errors import UserError
 from ssmlab.inference.model import device_of, inputs_of
 from ssmlab.inference.noise.bfloat16 import RoundedNetwork, is_quicker_in_bfloat16
 from ssmlab.inference.plane import Plane
-from ssmlab.inference.series import by_series, fused, restore_series, takes_series
+from ssmlab.inference.series import Frame, by_series, fused, restore_series, takes_series
 from ssmlab.inference.tiling import Tiling
+from ssmlab.inference.workers import side_by_side
 from ssmlab.io.images import extents_by_type, open_stack, write_planes
 from ssmlab.io.metadata import enlarged
 from ssmlab.io.photo import Header, Photo, Stack
@@ -181,6 +182,10 @@ class Restorer:
         ]
         headers = [self._header(header, types[header.dtype]) for header in stack.headers]
 
+        # Planes that are too small for tiles go side by side instead.
+        small = self._parallel and all(header.height * header.width <= WHOLE_PIXELS for header in stack.headers)
+        small &= len(headers) > 1
+
         def opened(photo: Photo) -> Plane:
             own = photo.pixels.dtype
             require_room(photo, types[own], ranges[own], stack.name)
@@ -189,7 +194,11 @@ class Restorer:
         def restored(photos: Iterable[Photo], together: bool) -> Iterator[Photo]:
             step: Advance = lambda share: advance(share / len(headers))  # noqa: E731
             if together:
-                return self._series(map(opened, photos), step, stack.name)
+                return self._series(map(opened, photos), step, stack.name, small)
+            if small:
+                return _told(
+                    side_by_side(partial(self._plane, advance=_unheard, name=stack.name), map(opened, photos)), step
+                )
             return (self._plane(opened(photo), step, stack.name) for photo in photos)
 
         def planes() -> Iterator[Photo]:
@@ -239,8 +248,8 @@ class Restorer:
         )
 
     @torch.no_grad()
-    def _series(self, planes: Iterable[Plane], advance: Advance, name: object) -> Iterator[Photo]:
-        """Restore planes of one size, each with the help of its neighbours."""
+    def _series(self, planes: Iterable[Plane], advance: Advance, name: object, small: bool) -> Iterator[Photo]:
+        """Restore planes of one size, each with the help of its neighbours. ``small`` ones start side by side."""
 
         def clip(noisy: Tensor, denoised: Tensor | None, wanted: slice) -> Tensor:
             noisy = noisy.to(self.device)
@@ -252,12 +261,19 @@ class Restorer:
                 restored = upscale(noisy[wanted], self.scale).lerp(restored, self.strength)
             return _finite(restored, name)
 
-        first_stage = (
-            None if takes_series(self.network) else partial(self._bands, strength=1.0, advance=advance, name=name)
-        )
-        for photo in restore_series(planes, first_stage, clip, self.tiling):
-            advance(0 if first_stage else 1)
-            yield photo
+        def alone(plane: Plane, results: list[np.ndarray]) -> None:
+            for group, result in enumerate(results):
+                for rows, band in self._bands(plane, group, 1.0, _unheard if small else advance, name):
+                    result[rows] = band.permute(1, 2, 0).cpu().numpy()
+
+        def first_stage(frames: list[Frame]) -> None:
+            for _ in (side_by_side if small else map)(lambda frame: alone(*frame), frames):
+                advance(float(small))
+
+        if takes_series(self.network):
+            yield from _told(restore_series(planes, None, clip, self.tiling), advance)
+        else:
+            yield from restore_series(planes, first_stage, clip, self.tiling)
 
     @cached_property
     def fusion(self) -> nn.Module:
@@ -303,6 +319,16 @@ class Restorer:
         turned = (images.rot90(turns, (2, 3)) for turns in range(4))
         pairs = (network(x).float() + network(x.flip(3)).flip(3) for x in turned)
         return reduce(torch.add, (pair.rot90(-turns, (2, 3)) for turns, pair in enumerate(pairs))) / 8
+
+
+def _unheard(share: float) -> None:
+    """Stands for an ``Advance`` in a worker, as only the caller's own thread may call the caller's."""
+
+
+def _told(photos: Iterable[Photo], advance: Advance) -> Iterator[Photo]:
+    for photo in photos:
+        advance(1)
+        yield photo
 
 
 def _finite(restored: Tensor, name: object) -> Tensor:

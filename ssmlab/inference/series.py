@@ -22,7 +22,7 @@ from ssmlab.io.photo import Header, Photo, Stack
 Item = TypeVar("Item")
 # From the ``(T, C, h, w)`` tiles of a window, and any first stage's results for them, to those of the wanted frames.
 Clip = Callable[[Tensor, Tensor | None, slice], Tensor]
-FirstStage = Callable[[Plane, int], Iterable[tuple[slice, Tensor]]]  # gives rows, and their ``(C, h, W)`` result
+FirstStage = Callable[[list["Frame"]], None]  # fills in each frame's ``alone``
 
 _FRAMES = 8, 48  # the least and the most in a window
 _WINDOW_VALUES = 22 * 2**20  # that it holds, if the least number of frames allows
@@ -33,7 +33,7 @@ _THUMBNAIL = 256
 _SIGNIFICANT = 3  # standard errors
 
 
-class _Frame(NamedTuple):
+class Frame(NamedTuple):
     plane: Plane
     alone: list[np.ndarray]  # a first stage's result for each group of bands
 
@@ -104,15 +104,15 @@ def restore_series(
 
     Args:
         planes: Each is taken when its window is due.
-        first_stage: Restores one group of a plane's bands alone.
+        first_stage: Restores frames alone.
         clip: Restores the tiles of a window.
         tiling: For a network with no first stage. By default its tiles are small.
     """
 
-    def with_room(plane: Plane) -> _Frame:
+    def with_room(plane: Plane) -> Frame:
         """A whole window gets its memory before a network runs, or its frames would fragment the heap."""
         shapes = [np.roll(group.shape, 1) for group in plane.groups if first_stage]
-        return _Frame(plane, [np.empty(shape, np.float32).transpose(1, 2, 0) for shape in shapes])
+        return Frame(plane, [np.empty(shape, np.float32).transpose(1, 2, 0) for shape in shapes])
 
     frames = map(with_room, planes)
     first = next(frames)
@@ -121,10 +121,7 @@ def restore_series(
     for window, wanted in windows(chain([first], frames), size, context):
         offsets = np.zeros((len(window), 2), int)
         if first_stage:
-            for plane, results in window[wanted.start and wanted.start + context :]:  # those that are new
-                for group, result in enumerate(results):
-                    for rows, band in first_stage(plane, group):
-                        result[rows] = band.permute(1, 2, 0).cpu().numpy()
+            first_stage(window[wanted.start and wanted.start + context :])  # those that are new
             offsets = shake_offsets([frame.alone[0] for frame in window])
         for group in range(len(first.plane.groups)):
             _restore_group(window, wanted, group, offsets, clip, tiling)
@@ -133,7 +130,7 @@ def restore_series(
 
 
 def _restore_group(
-    window: list[_Frame], wanted: slice, group: int, offsets: np.ndarray, clip: Clip, tiling: Tiling
+    window: list[Frame], wanted: slice, group: int, offsets: np.ndarray, clip: Clip, tiling: Tiling
 ) -> None:
     """Each frame is read from its own offset, around its edges, and its result goes back there."""
     height, width = window[0].plane.groups[group].shape[:2]

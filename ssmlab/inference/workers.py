@@ -1,8 +1,9 @@
-"""Work on several tiles at once. That beats sharing each operation between threads, which leaves NumPy's on one."""
+"""Work on several tiles or planes at once. Sharing each operation between threads would leave NumPy's on one."""
 
 from collections import deque
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
+from itertools import chain, islice
 from threading import Thread
 from typing import TypeVar
 
@@ -13,14 +14,16 @@ Result = TypeVar("Result")
 _MOST_WORKERS = 8  # each holds a tile's features
 
 
-def side_by_side(function: Callable[[Item], Result], items: Sequence[Item]) -> Iterator[Result]:
+def side_by_side(function: Callable[[Item], Result], items: Iterable[Item]) -> Iterator[Result]:
     """As ``map``, but workers divide torch's threads among them and keep a few items ahead, with no gradients.
 
     >>> list(side_by_side(abs, range(-3, 3)))
     [3, 2, 1, 0, 1, 2]
     """
     threads, function = torch.get_num_threads(), torch.no_grad()(function)
-    workers = min(threads, _MOST_WORKERS, len(items) // 2)
+    first = list(islice(items := iter(items), 2 * min(threads, _MOST_WORKERS) if threads > 1 else 0))
+    workers, items = len(first) // 2, chain(iter(first), items)
+    del first  # so that each is freed once it is done with
     if workers < 2:
         yield from map(function, items)
         return

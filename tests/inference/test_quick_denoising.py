@@ -1,10 +1,13 @@
 """The denoiser's fast paths give what the plain ones give."""
 
+from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
+from threading import current_thread
 
 import numpy as np
 import pytest
 import skimage.data
+import tifffile
 import torch
 
 import ssmlab
@@ -72,6 +75,19 @@ def test_tiles_side_by_side_give_the_same_pixels(image, two_threads):
     together = ssmlab.restore(noisy, tile=64, overlap=16)
     torch.set_num_threads(1)
     assert np.array_equal(together, ssmlab.restore(noisy, tile=64, overlap=16))
+
+
+@pytest.mark.parametrize("series", [False, True])
+def test_planes_side_by_side_give_the_same_pixels_and_report_from_the_callers_thread(series, two_threads, tmp_path):
+    film = np.random.default_rng(0).poisson(PHOTO[:40, :48, 1], (6, 40, 48)).astype(np.uint16)
+    tifffile.imwrite(source := tmp_path / "film.tif", film, imagej=True, metadata={"axes": "TYX"})
+    shares = Counter()
+    (outcome,) = ssmlab.restore_files(
+        source, tmp_path / "out", series=series, progress=lambda share: shares.update({current_thread(): share})
+    )
+    torch.set_num_threads(1)
+    assert np.abs(tifffile.imread(outcome.result) - ssmlab.restore(source, series=series).astype(int)).max() <= 1
+    assert shares == {current_thread(): pytest.approx(1)}
 
 
 def test_workers_divide_the_threads_and_leave_the_count_as_it_was(two_threads):
