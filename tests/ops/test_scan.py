@@ -120,7 +120,7 @@ def test_the_decay_is_exact_to_float32_over_its_whole_range():
     u, ones = torch.tensor([1.0, 0]).view(1, 2, 1).repeat(1, 1, len(exponents)), torch.ones(1, 2, 1, 1)
     got = selective_scan(ScanInputs(u, torch.ones_like(u), exponents[:, None], ones, ones), softplus=False)[0, 1]
     want, rounding = exponents.double().exp(), 1e-7 * exponents.abs().clamp(max=200)  # of the exponent itself
-    assert ((got - want).abs() <= (4e-7 + rounding) * want + 1e-38).all()
+    assert ((got - want).abs() <= (2e-7 + rounding) * want + 1e-38).all()
 
 
 def test_the_kernel_leaves_denormals_to_the_caller():

@@ -36,10 +36,9 @@ def _low_bits_as_exponent(builder: Any, value: Any) -> Any:
 
 @instruction(VECTOR, VECTOR)
 def _root_of_two(builder: Any, index: Any) -> Any:
-    """2^(i / 32), where i is the low five bits of ``index``."""
-    low, high = (IR_FLOATS([2 ** ((start + i) / 32) for i in range(LANES)]) for start in (0, LANES))
-    name = "llvm.x86.avx512.vpermi2var.ps.512"
-    return call_llvm(builder, name, IR_FLOATS, low, builder.bitcast(index, IR_INTS), high)
+    """2^(i / 16), where i is the low four bits of ``index``."""
+    roots = IR_FLOATS([2 ** (i / LANES) for i in range(LANES)])
+    return call_llvm(builder, "llvm.x86.avx512.permvar.sf.512", IR_FLOATS, roots, builder.bitcast(index, IR_INTS))
 
 
 @instruction(VECTOR, VECTOR, VECTOR)
@@ -73,15 +72,18 @@ def _exp2_portable(x: Vector) -> Vector:
 
 @inlined
 def _exp2_avx512(x: Vector) -> Vector:
-    """Look up the nearest 32nd, so that a short series does for the rest."""
-    rounder = 1.5 * 2**18  # leaves round(32 x) in the low bits
+    """Look up the nearest 16th, so that a short series does for the rest.
+
+    With one term fewer, slow decays would be biased, and the step sizes' gradients ten times less exact.
+    """
+    rounder = 1.5 * 2**19  # leaves round(16 x) in the low bits
     shifted = _exact_difference(x, -rounder)
     rounded, root = shifted - rounder, _root_of_two(shifted)
     f = _exact_difference(x, rounded)
-    return _times_power_of_two((LN_2 * LN_2 / 2 * f + LN_2) * (f * root) + root, rounded)
+    return _times_power_of_two(((0.0555041087 * f + 0.240234) * f + LN_2) * (f * root) + root, rounded)
 
 
-# 2^x to 4e-7 relative: exactly 1 at 0, 0 and infinity beyond float32's range, NaN for NaN.
+# 2^x to 2e-7 relative: exactly 1 at 0, 0 and infinity beyond float32's range, NaN for NaN.
 exp2 = _exp2_avx512 if AVX512 else _exp2_portable
 
 
