@@ -1,6 +1,8 @@
 """Where the time goes on a CPU: each of our kernels' share of it, and that of torch's operators and Python.
 
-python -m experiments.benchmarks.shares
+    python -m experiments.benchmarks.shares
+
+Each launch is timed from Python, which adds a few microseconds to the last column.
 """
 
 import gc

@@ -1,4 +1,4 @@
-"""Whole layers as single functions on a CPU. Their reference twins are the layers' own operator-by-operator paths.
+"""Whole layers as single functions on a CPU. Their reference twins are their callers' operator-by-operator paths.
 
 Each is a chain of kernels with its backward pass written out. It is recorded once for each shape and then replayed, so
 there is next to no Python between kernels, and autograd has no splits, joins or sums to do.
