@@ -25,6 +25,11 @@ from tests.scans import (
 )
 
 pytestmark = [pytest.mark.gpu, pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a CUDA device")]
+LARGE_WINDOWS = [
+    ((70000, 1, 32, 32), torch.float32, (1, 4, 0, 3, "silu"), True),
+    ((64, 37, 53, 24), torch.float32, (3, 3, 1, 1, "silu"), True),
+    ((9000, 3, 2, 64), torch.bfloat16, (3, 3, 1, 1, "none"), True),
+]
 
 
 @pytest.fixture(params=["triton", "mamba_ssm"])
@@ -83,7 +88,7 @@ def test_offsets_past_32_bits():
         assert torch.equal(selective_scan(many)[-1], selective_scan(one)[0])
 
 
-@pytest.mark.parametrize("window", [*WINDOWS, ((70000, 1, 32, 32), torch.float32, (1, 4, 0, 3, "silu"), True)])
+@pytest.mark.parametrize("window", [*WINDOWS, *LARGE_WINDOWS])
 def test_the_convolution_matches_float64(window):
     assert_depthwise_matches_reference(*window, "cuda")
 

@@ -41,7 +41,7 @@ def interpret():
     with use_backend("triton"):
         assert scan_backend(torch.device("cpu")) == "triton"  # the first-use check, at the real segment length
     scan.SEGMENT, scan._CARRY_SEGMENTS, scan._BACKWARD_PROGRAMS = 12, 2, 2  # tiny inputs then reach every loop
-    scan._CARRY_TILE = 16
+    scan._CARRY_TILE, conv._PROGRAMS = 16, 4
     for shape, settings in CASES:
         assert_matches_reference("triton", random_inputs(**shape), **settings)
     inputs = random_inputs(1, 26, 2, 2)
@@ -93,7 +93,7 @@ def spilled_bytes(kernel, arguments, constants, capability):
     """Compile one launch, specialised as Triton does it."""
     pointers = {torch.float32: "*fp32", torch.bfloat16: "*bf16", torch.float16: "*fp16"}
     options = {name: constants.pop(name) for name in ("num_warps", "enable_fp_fusion") if name in constants}
-    named = dict(zip(kernel.arg_names, arguments))
+    named, constants = dict(zip(kernel.arg_names, arguments)) | constants, {}
     constants |= {p.name: named.pop(p.name) for p in kernel.params if p.is_constexpr and p.name in named}
     special = {
         name: 0 if torch.is_tensor(x) else x for name, x in named.items() if name not in kernel.do_not_specialize

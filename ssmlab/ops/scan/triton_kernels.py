@@ -271,7 +271,7 @@ def scan_backward(
         if CARRIED:
             h = _read(states, (index * size + n[:, None]) * width + d[None, :], inside)
         ahead, decayed = _fetch(first, 0, sources, width, RANK), tl.zeros((BLOCK_N, BLOCK_D), tl.float32)
-        for t in range(steps):
+        for t in tl.range(steps, loop_unroll_factor=2):
             at = -t if REVERSE else t
             loaded, parts = ahead
             ahead = _fetch(first, _offset(t + 1, steps, REVERSE), sources, width, RANK)
@@ -298,7 +298,7 @@ def scan_backward(
         q = tl.sum(later * decayed * rates, 0)
         tl.debug_barrier()  # another thread may read what this one wrote
         waiting = tl.load(own + (steps - 1) * BLOCK_D)
-        for back in range(steps):  # the last token is in ``ahead`` already
+        for back in tl.range(steps, loop_unroll_factor=2):  # the last token is in ``ahead`` already
             step = steps - 1 - back
             at = -step if REVERSE else step
             loaded, parts = ahead
