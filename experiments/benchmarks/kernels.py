@@ -20,7 +20,10 @@ from ssmlab.ops.scan.backends import scan_error, unavailable_reason
 
 STATE = 16
 OURS = "triton" if DEVICE.type == "cuda" else "cpu"
-_SHAPES = {"cpu": [(2, 16384, 64), (4096, 32, 32)], "cuda": [(1, 262144, 64), (32768, 32, 32), (8, 16384, 64)]}
+_SHAPES = {
+    "cpu": [(2, 16384, 64), (4096, 32, 32)],
+    "cuda": [(32, 16384, 64), (32768, 32, 32), (1, 2**19, 64), (16, 2048, 1536), (32, 256, 512)],
+}
 
 
 def scan_inputs(batch: int, length: int, width: int) -> ScanInputs:

@@ -86,6 +86,6 @@ def compare(title: str, contenders: Mapping[str, Work], rounds: int = 4, turn: f
     for name, work in contenders.items():
         ratio = times[name] / next(iter(times.values()))
         print(
-            f"| {title} | {name} | {1e3 * times[name]:.1f} | {ratio:.2f} | {peak_bytes(work) / 1e6:.0f} |", flush=True
+            f"| {title} | {name} | {1e3 * times[name]:.2f} | {ratio:.2f} | {peak_bytes(work) / 1e6:.0f} |", flush=True
         )
     return times

@@ -136,10 +136,10 @@ def test_the_first_use_check_tells_right_from_wrong(stand_ins):
 
 def test_a_gpu_back_end_that_is_wrong_is_passed_over(monkeypatch):
     monkeypatch.setattr(backends, "find_spec", lambda name: True)
-    monkeypatch.setattr(backends, "scan_error", lambda name, device: {"mamba_ssm": float("nan"), "triton": 1e-6}[name])
+    monkeypatch.setattr(backends, "scan_error", lambda name, device: {"mamba_ssm": 1e-6, "triton": float("nan")}[name])
     device = torch.device("cuda", 101)
-    assert scan_backend(device) == "triton"
-    with use_backend("mamba_ssm"), pytest.raises(backends.BackendError, match="differs from the reference"):
+    assert scan_backend(device) == "mamba_ssm"
+    with use_backend("triton"), pytest.raises(backends.BackendError, match="differs from the reference"):
         scan_backend(device)
 
 
@@ -154,32 +154,36 @@ def gpu_back_ends(stand_ins, monkeypatch):
 
 
 @pytest.mark.parametrize(
-    ("shape", "keep_last", "automatic", "forced"),
-    [
-        ((4096, 32, 32), False, "triton", "mamba_ssm"),
-        ((8, 16384, 64), False, "mamba_ssm", "mamba_ssm"),
-        ((1, 16384, 64), False, "triton", "mamba_ssm"),
-        ((8, 16384, 64), True, "triton", "triton"),
-    ],
+    ("shape", "keep_last", "forced"),
+    [((8, 16384, 64), False, "mamba_ssm"), ((8, 16384, 64), True, "triton"), ((8, 2**22, 64), False, "triton")],
 )
-def test_the_shape_chooses_between_gpu_back_ends(gpu_back_ends, monkeypatch, shape, keep_last, automatic, forced):
+def test_triton_comes_first_and_takes_what_mamba_ssm_cannot(gpu_back_ends, monkeypatch, shape, keep_last, forced):
     monkeypatch.setattr(backends, "scan_error", lambda *_: 0.0)
     inputs = random_inputs(1, 1, shape[2], 2).map(lambda x: x.expand(*shape[:2], *x.shape[2:]) if x.ndim > 2 else x)
-    assert backends.backend_for(inputs, True, False, keep_last) == automatic
+    assert backends.backend_for(inputs, True, False, keep_last) == "triton"
     with use_backend("mamba_ssm"):
         assert backends.backend_for(inputs, True, False, keep_last) == forced
 
 
-def test_a_kernel_that_is_wrong_in_one_variant_is_passed_over_for_that_one(gpu_back_ends, stand_ins):
-    stand_ins.selective_scan_fn = lambda u, *rest, **named: (
-        strict_scan(u, *rest, **named) * (1 + (u.dtype == torch.half))
-    )
+@pytest.fixture
+def triton_fails_in_half(gpu_back_ends, monkeypatch):
+    def run(name, inputs, *rest, run=backends.run_backend):
+        y, last = run(name, inputs, *rest)
+        return y * (1 + (name == "triton" and inputs.u.dtype == torch.half)), last
+
+    monkeypatch.setattr(backends, "run_backend", run)
+
+
+def test_a_kernel_that_is_wrong_in_one_variant_is_passed_over_for_that_one(triton_fails_in_half, request):
     inputs = random_inputs(1, 66, 4, 3, rank=2)
     halves = {dtype: inputs._replace(u=inputs.u.to(dtype)) for dtype in (torch.float32, torch.bfloat16, torch.half)}
-    assert [backends.backend_for(x, True, False, False) for x in halves.values()] == ["mamba_ssm"] * 2 + ["triton"]
+    assert [backends.backend_for(x, True, False, False) for x in halves.values()] == ["triton"] * 2 + ["mamba_ssm"]
     assert backends.backend_for(random_inputs(1, 1, 6, 1, groups=2, extras=False), False, True, True) == "triton"
-    with use_backend("mamba_ssm"), pytest.raises(backends.BackendError, match="differs from the reference"):
+    with use_backend("triton"), pytest.raises(backends.BackendError, match="differs from the reference"):
         backends.backend_for(halves[torch.half], True, False, False)
+    request.addfinalizer(lambda: torch.use_deterministic_algorithms(False))
+    torch.use_deterministic_algorithms(True)
+    assert backends.backend_for(halves[torch.half], True, False, False) == "chunked"
 
 
 @pytest.mark.parametrize("error", [torch.OutOfMemoryError(), RuntimeError("Triton Error [CUDA]: out of memory")])
@@ -231,13 +235,14 @@ def test_a_gpu_does_not_fall_to_chunked_in_silence(monkeypatch, caplog):
     assert "far slower" in caplog.text and "pip install" in caplog.text
 
 
-def test_the_choice_is_made_while_compiling(gpu_back_ends):
+def test_the_choice_is_made_while_compiling(triton_fails_in_half):
     def scan(inputs):
         return inputs.u + len(backends.backend_for(inputs, True, False, False))
 
     compiled = torch.compile(scan, fullgraph=True, dynamic=True, backend="eager")
-    for length, name in ((20, "triton"), (70, "mamba_ssm")):
+    for length, dtype, name in ((20, torch.float32, "triton"), (70, torch.half, "mamba_ssm")):
         inputs = random_inputs(2, length, 4, 3)
+        inputs = inputs._replace(u=inputs.u.to(dtype))
         assert torch.equal(compiled(inputs), inputs.u + len(name))
 
 

@@ -21,7 +21,7 @@ from ssmlab.ops.scan.reference import chunked_scan, reference_scan
 from ssmlab.ops.scan.trial import Variant, failure_reason, relative_error, tolerance_for, variant_of
 from ssmlab.ops.second_order import needs_plain_torch
 
-BACKENDS = ("cpu", "mamba_ssm", "triton", "chunked", "reference")  # in order of preference
+BACKENDS = ("cpu", "triton", "mamba_ssm", "chunked", "reference")  # in order of preference
 
 _forced: list[str] = []
 
@@ -52,7 +52,7 @@ def scan_backend(device: torch.device) -> str:
 
 
 def backend_for(inputs: ScanInputs, softplus: bool, reverse: bool, keep_last: bool) -> str:
-    """The back end for one scan. On a GPU that depends on its shape, and on a trial of the kernels that it needs."""
+    """The back end for one scan. On a GPU that depends on a trial of the kernels that it needs."""
     name = scan_backend(inputs.u.device)
     suits_kernels = inputs.selective and inputs.u.dtype != torch.float64 and inputs.u.shape[0] > 0
     if name != "reference" and (not suits_kernels or needs_plain_torch()):
@@ -60,8 +60,9 @@ def backend_for(inputs: ScanInputs, softplus: bool, reverse: bool, keep_last: bo
     if name not in ("mamba_ssm", "triton"):
         return name
     order: tuple[str, ...] = ("triton",)
-    if name == "mamba_ssm" and not keep_last and mamba_ssm_adapter.takes_scan(inputs):
-        order = ("mamba_ssm", "triton") if mamba_ssm_adapter.suits_scan(inputs) else ("triton", "mamba_ssm")
+    allowed = name == "mamba_ssm" or not torch.are_deterministic_algorithms_enabled()
+    if allowed and not keep_last and mamba_ssm_adapter.takes_scan(inputs):
+        order += ("mamba_ssm",)
     return _first_that_passes(order, inputs.u.device, variant_of(inputs, softplus, reverse, keep_last))
 
 

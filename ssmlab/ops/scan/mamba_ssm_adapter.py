@@ -10,8 +10,7 @@ from ssmlab.ops.second_order import with_second_derivative
 
 _MAX_WIDTH = 65535
 _MAX_STATE = 256
-_KERNEL_CHUNK, _SHORTEST_CHUNK = 2048, 128
-_FEWEST_BLOCKS = 128  # about the multiprocessors of a large GPU
+_KERNEL_CHUNK = 2048
 
 
 def takes_scan(inputs: ScanInputs) -> bool:
@@ -19,15 +18,6 @@ def takes_scan(inputs: ScanInputs) -> bool:
     (batch, length, width), size = inputs.u.shape, inputs.A.shape[1]
     saved = batch * width * -(-length // _KERNEL_CHUNK) * size
     return width <= _MAX_WIDTH and size <= _MAX_STATE and max(saved, batch * length * width) < 2**31
-
-
-def suits_scan(inputs: ScanInputs) -> bool:
-    """Whether the kernel keeps a GPU busy. It gives each channel of each sequence one block, which walks in chunks.
-
-    So short sequences leave most of a block idle, and a few long ones leave most of the device idle.
-    """
-    batch, length, width = inputs.u.shape
-    return 2 * length > _SHORTEST_CHUNK and (batch * width >= _FEWEST_BLOCKS or length <= _KERNEL_CHUNK)
 
 
 def scan(inputs: ScanInputs, softplus: bool, reverse: bool) -> Tensor:
