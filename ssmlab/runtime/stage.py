@@ -151,8 +151,8 @@ def _replays_steps(plan: Plan) -> bool:
         return settings.cuda_graphs
     parts = [*plan.task.modules(), *(term["loss"] for term in plan.task.losses.values())]
     foreign = any(getattr(part, "__module__", "").split(".")[0] not in ("ssmlab", "torch") for part in parts)
-    acting = any(key.startswith("callbacks.") for key in plan.identity)
-    return not (foreign or acting or settings.compile or settings.activation_checkpointing or count_ranks() > 1)
+    acting = any(key.startswith(("callbacks.", "trainer.sync_batchnorm")) for key in plan.identity)
+    return not (foreign or acting or settings.compile not in (False, True) or settings.activation_checkpointing)
 
 
 def _build_group(plan: Plan, group: str, base: type[Member], offered: dict[str, Any]) -> list[Member]:

@@ -56,9 +56,8 @@ class TrainerSettings:
         self.matmul_precision, self.compile, self.ema_decay = matmul_precision, compile, ema_decay
         self.micro_batch, self.activation_checkpointing = micro_batch, activation_checkpointing
         self.find_unused_parameters, self.cuda_graphs = find_unused_parameters, cuda_graphs
-        if cuda_graphs is True and (compile or activation_checkpointing):
-            other = "compile" if compile else "activation_checkpointing"
-            raise UserError(f"trainer.cuda_graphs=true does not work with trainer.{other}. Leave one of them out.")
+        if cuda_graphs is True and activation_checkpointing:
+            raise UserError("trainer.cuda_graphs=true does not work with trainer.activation_checkpointing.")
         self.deadline = time.monotonic() + (Timer(max_time).time_remaining() or math.inf)
         automatic = "cuda" if torch.cuda.is_available() else "cpu"  # not MPS, which has no fused kernel
         self.arguments: dict[str, Any] = {

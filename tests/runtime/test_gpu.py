@@ -21,10 +21,13 @@ DENOISER = ["model=cu_mamba_small", "model.width=32", "model.depths=[1]", *PHOTO
 RUNS = {
     "cu_mamba": DENOISER,
     "averaged": [*DENOISER, "trainer.ema_decay=0.9"],
+    "micro_batches": [*DENOISER, "data.batch_size=5", "trainer.micro_batch=3"],
     "bfloat16": [*DENOISER, "trainer.precision=bf16-mixed"],
+    "float16": [*DENOISER, "trainer.precision=16-mixed"],
+    "compiled": [*DENOISER, "trainer.compile=true"],
     "cu_mamba_plus": ["model=cu_mamba_plus", *PHOTOS, *STEPS],
     "mambareg": ["model=mambareg_small", "teacher.max_steps=6", *PLANTS, *STEPS],
-    "mambareg_plus": ["model=mambareg_plus", "test.refine=false", *PLANTS, *STEPS],
+    "mambareg_plus": ["model=mambareg_plus", *PLANTS, *STEPS],
 }
 
 
@@ -69,12 +72,8 @@ def test_a_stopped_run_resumes_to_the_same_bits(replays):
     assert torch.equal(weights("whole"), weights("stopped"))
 
 
-@pytest.mark.parametrize(
-    "setting",
-    ["trainer.precision=16-mixed", "trainer.micro_batch=3", "trainer.activation_checkpointing=true"],
-)
-def test_a_run_that_no_graph_suits_still_learns(setting, replays):
-    run(*DENOISER, setting, "run_dir=run")
+def test_a_run_that_no_graph_suits_still_learns(replays):
+    run(*DENOISER, "trainer.activation_checkpointing=true", "run_dir=run")
     assert not replays
     assert metrics("run")["test/psnr"] > metrics("run")["test/input_psnr"] + 1
 
