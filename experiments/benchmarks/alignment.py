@@ -26,9 +26,11 @@ import torch
 from experiments.benchmarks.timing import describe_machine
 from ssmlab.alignment import Transform
 from ssmlab.alignment.pair import Pair
+from ssmlab.allocator import keep_freed_memory
 from ssmlab.data import RoadScene
 from ssmlab.data.sampling import seeded
 from ssmlab.inference.registration import Method
+from ssmlab.inference.registration.motion import estimate_motion
 from ssmlab.metrics.registration import DONE_SHARE
 
 Size = tuple[int, ...]
@@ -127,19 +129,23 @@ def unrelated(data: RoadScene, split: str) -> Iterator[Case]:
 
 def measure(method: Method, cases: Iterator[Case]) -> str:
     """Prints a line for each pair, and returns the cells of the table's row."""
-    errors, seconds, kinds, outcomes = [], [], Counter[str](), Counter[tuple[bool, bool]]()
+    errors, earlier, seconds, kinds, outcomes = [], [], [], Counter[str](), Counter[tuple[bool, bool]]()
     for case in cases:
         start = time.process_time()
-        result = method(Pair.of(case.moving, case.fixed))
+        smooth = method.aligned(pair := Pair.of(case.moving, case.fixed))
+        result = method.finished(pair, smooth)
         seconds.append(time.process_time() - start)
         errors.append(error := case.error(result.transform))
+        earlier.append(case.error(smooth.transform))
         outcomes[bool(error < DONE_SHARE * np.hypot(*case.fixed.shape)), result.verdict.trusted] += 1
-        kinds[result.kind] += 1
-        print(f"{case.name}: {error:.2f} px, {result.kind}, {result.verdict}", flush=True)
-    spread = f"{statistics.fmean(errors):.2f} | {statistics.median(errors):.2f}" if np.isfinite(errors).all() else "|"
+        kinds.update([result.kind] + ["network"] * (result.transform is not smooth.transform))
+        print(f"{case.name}: {earlier[-1]:.2f}, then {error:.2f} px, {result.kind}, {result.verdict}", flush=True)
+    spreads = [f"{mean(errors):.2f} ({mean(earlier):.2f})" for mean in (statistics.fmean, statistics.median)]
     return (
-        f"{len(errors)} | {outcomes[True, True] + outcomes[True, False]} | {spread} | {outcomes[False, True]} "
-        f"| {outcomes[True, False]} | {kinds['deformable']} | {statistics.fmean(seconds):.2f}"
+        f"{len(errors)} | {outcomes[True, True] + outcomes[True, False]} "
+        f"| {' | '.join(spreads) if np.isfinite(errors).all() else '|'} | {outcomes[False, True]} "
+        f"| {outcomes[True, False]} | {kinds['deformable']} | {kinds['network']} "
+        f"| {statistics.fmean(seconds):.2f} (at most {max(seconds):.2f})"
     )
 
 
@@ -155,14 +161,16 @@ def main() -> None:
     options = parser.parse_args()
     torch.set_num_threads(1)
     cv2.setNumThreads(1)
+    keep_freed_memory()  # as the command does
     data = RoadScene(root=options.roadscene)
     data.discover()
     method = Method(options.model, align=not options.no_align)
+    estimate_motion(*np.zeros((2, 32, 32), np.float32))  # loads the network
     rows = {name: measure(method, islice(trials[name](data, options.split), options.pairs)) for name in options.trials}
-    print(f"\nThe {options.split} scenes, on {describe_machine()}\n")
+    print(f"\nThe {options.split} scenes, on {describe_machine()}. In brackets: errors before the last step.\n")
     print(
         "| Trial | Pairs | Done | Mean error (px) | Median (px) | Failures trusted | Successes doubted | Deformable "
-        "| CPU seconds a pair |\n|:--|--:|--:|--:|--:|--:|--:|--:|--:|"
+        "| Last step kept | CPU seconds a pair |\n|:--|--:|--:|--:|--:|--:|--:|--:|--:|--:|"
     )
     for name, cells in rows.items():
         print(f"| {name} | {cells} |")

@@ -33,8 +33,10 @@ from ssmlab.alignment import Transform
 from ssmlab.alignment.grey import as_grey
 from ssmlab.alignment.pair import Pair
 from ssmlab.alignment.transform import project, resizing
+from ssmlab.allocator import keep_freed_memory
 from ssmlab.inference.registration import Method
 from ssmlab.inference.registration.landmarks import score_pair, summarise
+from ssmlab.inference.registration.motion import estimate_motion
 from ssmlab.io.files import write_file
 from ssmlab.io.images import read_planes
 from ssmlab.io.landmarks import LandmarkPair, find_landmarks
@@ -126,6 +128,7 @@ def main() -> None:
     options = parser.parse_args()
     torch.set_num_threads(1)
     cv2.setNumThreads(1)
+    keep_freed_memory()  # as the command does
     pairs = find_landmarks(options.landmarks / "moving", options.landmarks / "fixed")
     fits = {"similarity": cv2.estimateAffinePartial2D, "affine": cv2.estimateAffine2D, "projective": cv2.findHomography}
     with tempfile.TemporaryDirectory() as scratch:
@@ -142,18 +145,20 @@ def main() -> None:
             )
             for name, settings in peers.items()
         ]
+    table.append(measure("`multimodal --no-refine`", Method(refine=False), pairs, options.output))
+    estimate_motion(*np.zeros((2, 32, 32), np.float32))  # loads the network
     table.append(measure("`multimodal`", Method(), pairs, options.output))
     if options.model:
         table.append(measure("The trained model", Method(options.model), pairs, options.output))
     print(f"{len(pairs)} pairs, on {describe_machine()}\n")
     print(
-        "| Method | Done | Improved | Median rTRE (%) | Failures trusted | Successes doubted | CPU seconds a pair |\n"
-        "|:--|--:|--:|--:|--:|--:|--:|"
+        "| Method | Done | Improved | Median rTRE (%) | Corner-error AUC at 10 px (%) | Failures trusted "
+        "| Successes doubted | CPU seconds a pair |\n|:--|--:|--:|--:|--:|--:|--:|--:|"
     )
     for row in table:
         print(
             f"| {row['name']} | {row['done'] * len(pairs):.0f} | {row['improved'] * len(pairs):.0f} "
-            f"| {100 * row['median_rtre']:.2f} | {row.get('failures_trusted', '')} "
+            f"| {100 * row['median_rtre']:.2f} | {100 * row['corner_auc']:.1f} | {row.get('failures_trusted', '')} "
             f"| {row.get('successes_doubted', '')} | {row['seconds']:.2f} (at most {row['most_seconds']:.2f}) |"
         )
 

@@ -10,9 +10,11 @@ from dataclasses import replace
 from pathlib import Path
 
 import cv2
+import torch
 
 from experiments.benchmarks.timing import describe_machine
 from ssmlab.alignment.transform import mirroring, project
+from ssmlab.allocator import keep_freed_memory
 from ssmlab.inference.registration.landmarks import Method, score_pairs
 from ssmlab.io.images import read_photo, write_photo
 from ssmlab.io.landmarks import LandmarkPair, landmark_pairs
@@ -30,7 +32,9 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("landmarks", type=Path)
     pairs = landmark_pairs(parser.parse_args().landmarks)
+    torch.set_num_threads(1)
     cv2.setNumThreads(1)
+    keep_freed_memory()  # as the command does
     print(f"{len(pairs)} pairs, on {describe_machine()}")
     with tempfile.TemporaryDirectory() as scratch:
         mirrors = [mirrored(pair, Path(scratch, f"{number}.png")) for number, pair in enumerate(pairs)]

@@ -3,7 +3,7 @@
 model:
   _target_: ssmlab.models.MotionNet
   widths: [80, 64, 32]
-  mamba: none # or bi
+  mamba: none # bi was measured, and gains nothing
   state_size: 16
   recurrence: true
 
@@ -23,7 +23,7 @@ schedule:
   warmup_steps: 80
 
 trainer:
-  max_steps: 8000
+  max_steps: 2848
   val_check_interval: 100000 # only at the end
   gradient_clip_val: 1.0
   precision: bf16-mixed

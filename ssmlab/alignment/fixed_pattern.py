@@ -11,7 +11,7 @@ from operator import itemgetter
 
 import cv2
 import numpy as np
-from scipy.optimize import minimize
+import scipy
 
 from ssmlab.alignment.orientation import blur
 
@@ -150,7 +150,9 @@ class _Layers:
             total = float(np.vdot(left, left).real + ridge * b @ b) + 1e-30
             return 30 * math.log(total), -60 * (units * slopes).ravel() / total
 
-        best = minimize(cost, np.zeros(fit.size), jac=True, method="L-BFGS-B", options={"maxfun": steps, "ftol": 1e-6})
+        best = scipy.optimize.minimize(
+            cost, np.zeros(fit.size), jac=True, method="L-BFGS-B", options={"maxfun": steps, "ftol": 1e-6}
+        )
         return best.fun, fit + units * best.x.reshape(-1, 4)
 
 

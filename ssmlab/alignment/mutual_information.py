@@ -5,8 +5,7 @@ from dataclasses import replace
 
 import cv2
 import numpy as np
-from scipy.optimize import minimize
-from scipy.special import entr
+import scipy
 
 from ssmlab.alignment.pyramid import Pyramid
 from ssmlab.alignment.transform import Transform, cell_centres, project
@@ -35,7 +34,10 @@ class MutualInformation:
         cell = (np.rint(self.values[both] * (_BINS - 1)) * _BINS + below).astype(int)
         joint = np.bincount(cell, 1 - above, _BINS**2) + np.bincount(cell + 1, above, _BINS**2)
         joint = cv2.GaussianBlur(joint.reshape(_BINS, _BINS), (0, 0), 1, borderType=cv2.BORDER_REFLECT) / both.sum()
-        return float((entr(joint.sum(0)).sum() + entr(joint.sum(1)).sum() + 1e-9) / (entr(joint).sum() + 1e-9))
+        return float(
+            (scipy.special.entr(joint.sum(0)).sum() + scipy.special.entr(joint.sum(1)).sum() + 1e-9)
+            / (scipy.special.entr(joint).sum() + 1e-9)
+        )
 
     def maximise(self, initial: Transform) -> Transform:
         """Find the best turn and shift near ``initial``. Its scale stays, or a brain would grow to fill the skull."""
@@ -49,5 +51,7 @@ class MutualInformation:
         best = np.zeros(3)
         for size in (6, -2):  # a simplex can shrink too early, so it starts once more
             options = {"initial_simplex": best + size * np.eye(4, 3), "xatol": 0.05, "fatol": 1e-3, "maxfev": 150}
-            best = minimize(lambda step: -self(moved(step)), best, method="Nelder-Mead", options=options).x
+            best = scipy.optimize.minimize(
+                lambda step: -self(moved(step)), best, method="Nelder-Mead", options=options
+            ).x
         return replace(initial, matrix=moved(best))

@@ -4,7 +4,7 @@ import math
 
 import cv2
 import numpy as np
-from scipy.ndimage import distance_transform_edt
+import scipy
 
 from ssmlab.alignment.no_data import frame, thinned
 from ssmlab.alignment.transform import Shape, Transform, project, resizing
@@ -77,7 +77,7 @@ class Pyramid:
         pixels = self.sample(places, max(1, np.median(steps)) if steps.size else 1)
         gaps = np.isnan(pixels)
         if gaps.any():
-            nearest = distance_transform_edt(gaps, return_distances=False, return_indices=True)
+            nearest = scipy.ndimage.distance_transform_edt(gaps, return_distances=False, return_indices=True)
             pixels = np.zeros_like(pixels) if gaps.all() else pixels[tuple(nearest)]
         return pixels
 

@@ -34,6 +34,7 @@ class Frame(BaseModel):
     confidence: float
     reason: str
     evidence: dict[str, float]
+    regions: list[list[int]] = []
     transform: Kind
     matrix: tuple[_Row, _Row, _Row]  # from the moving image's (x, y, 1) to the fixed image's
     deformation: Annotated[str, Field(pattern=r"^deformation(_\d+)?\.npy$")] | None = None
@@ -101,7 +102,7 @@ def read_record(location: Path) -> tuple[Alignment, list[Path | None]]:
         np.linalg.inv(matrix := np.array(entry.matrix))
         shapes = (entry.moving.height, entry.moving.width), (record.fixed.height, record.fixed.width)
         transform = Transform(matrix, *shapes, grid(entry.deformation) if entry.deformation else None)
-        verdict = Verdict(entry.trusted, entry.confidence, entry.reason, entry.evidence)
+        verdict = Verdict(entry.trusted, entry.confidence, entry.reason, entry.evidence, entry.regions)
         return Alignment(transform, entry.transform, verdict)
 
     try:

@@ -6,7 +6,6 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
-from scipy.spatial.distance import cdist
 
 from ssmlab.alignment.blocks import Matches, Overlap, find_overlap, match_blocks
 from ssmlab.alignment.deformation import PRIORS, fit_deformation
@@ -43,7 +42,8 @@ class Estimate:
     @cached_property
     def coverage(self) -> float:
         """The share of the blocks that lie near some that agree. Elsewhere the transform is only extrapolated."""
-        near = cdist(self.matches.fixed, self.matches.fixed[self._agreeing]) < 0.2 * self.overlap.side
+        centres = self.matches.fixed @ [1, 1j]
+        near = np.abs(centres[:, None] - centres[self._agreeing]) < 0.2 * self.overlap.side
         return float(np.mean(near.sum(1) >= 3))
 
     @cached_property

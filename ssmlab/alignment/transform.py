@@ -5,16 +5,18 @@ Points are ``(..., 2)`` of (x, y), with pixel centres at whole numbers.
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from typing import Any
 
 import cv2
 import numpy as np
-from scipy.ndimage import map_coordinates
+import scipy  # its parts are imported on first use
 
 from ssmlab.alignment.warping import Fill, Warp
 from ssmlab.errors import UserError
 from ssmlab.io.photo import Photo
 
 Shape = tuple[int, int]  # height and width
+_ENDS = ("prepend", 0), ("append", -1)
 _STRIP_PIXELS = 2**17
 _FAR = 1e7  # pixels: outside every image, and still exact enough in single precision
 
@@ -60,6 +62,7 @@ class Transform:
         matrix: 3x3, from the moving image's pixels to the fixed one's, as ``cv2.warpPerspective`` takes it.
         deformation: ``(h, w, 2)`` of (dx, dy) in the fixed image's pixels, on a grid that covers that image as a
             resized copy of it would. It is bilinear in between, and goes on beyond the image as at its edge.
+            It may tear and fold where layers hide each other.
     """
 
     matrix: np.ndarray
@@ -94,7 +97,7 @@ class Transform:
         if self.deformation is None:
             return np.zeros(points.shape)
         x, y = project(resizing(self.fixed_shape, self.deformation.shape), points).reshape(-1, 2).T
-        parts = [map_coordinates(self.deformation[..., axis], (y, x), float, 1, "nearest") for axis in (0, 1)]
+        parts = [scipy.ndimage.map_coordinates(self.deformation[..., i], (y, x), float, 1, "nearest") for i in (0, 1)]
         return np.stack(parts, -1).reshape(points.shape)
 
     def to_moving(self, points: np.ndarray) -> np.ndarray:
@@ -110,22 +113,44 @@ class Transform:
         return project(np.linalg.inv(self.matrix), points)
 
     def to_fixed(self, points: np.ndarray) -> np.ndarray:
-        """Where points of the moving image lie on the fixed one. The deformation is inverted by Newton's method."""
-        target = project(self.matrix, np.asarray(points, float))
+        """Where points of the moving image lie on the fixed one. The deformation is inverted by Newton's method.
+
+        Where layers hide each other, several places can read one point, and the least strained of them is taken.
+        A point that is hidden in the fixed image goes to the edge of what hides it.
+        """
+        landed = project(self.matrix, np.asarray(points, float))
         if self.deformation is None:
-            return target
-        found, damping = target.copy(), np.ones((*target.shape[:-1], 1))
-        miss = -self.displacement(found)
+            return landed
+        found = landed.reshape(-1, 2).copy()
+        left = np.flatnonzero(np.isfinite(found).all(1))
+        target, damping = found[left], np.ones((len(left), 1))
+        found[left] -= self._displacement_onto(target)
+        miss = target - found[left] - self.displacement(found[left])
         for _ in range(40):
-            if np.abs(miss).max(initial=0) < 1e-3:
+            unsettled = np.abs(miss).max(1) >= 1e-3
+            left, target, miss, damping = (x[unsettled] for x in (left, target, miss, damping))
+            if not len(left):
                 break
-            slopes = np.stack([self.displacement(found + d) - self.displacement(found - d) for d in np.eye(2) / 2], -1)
-            tried = found + damping * np.linalg.solve(slopes + 1.0001 * np.eye(2), miss[..., None])[..., 0]
-            left = target - tried - self.displacement(tried)
-            closer = np.linalg.norm(left, axis=-1, keepdims=True) <= np.linalg.norm(miss, axis=-1, keepdims=True)
-            found, miss = np.where(closer, tried, found), np.where(closer, left, miss)
+            at = found[left]
+            slopes = np.stack([self.displacement(at + d) - self.displacement(at - d) for d in np.eye(2) / 8], -1)
+            slopes = 4 * slopes + np.eye(2)
+            squares = slopes.swapaxes(1, 2) @ slopes + 1e-3 * np.eye(2)
+            tried = at + damping * np.linalg.solve(squares, slopes.swapaxes(1, 2) @ miss[..., None])[..., 0]
+            rest = target - tried - self.displacement(tried)
+            closer = np.linalg.norm(rest, axis=-1, keepdims=True) <= np.linalg.norm(miss, axis=-1, keepdims=True)
+            found[left], miss = np.where(closer, tried, at), np.where(closer, rest, miss)
             damping = np.where(closer, 1, damping / 2)
-        return found
+        return found.reshape(landed.shape)
+
+    def _displacement_onto(self, targets: np.ndarray) -> np.ndarray:
+        """The displacement of the cell that lands nearest to each of ``(n, 2)`` targets, with its strain as a cost."""
+        grid: Any = self.deformation
+        steps = (np.diff(grid, axis=axis, **{end: grid.take([at], axis)}) for axis in (0, 1) for end, at in _ENDS)
+        cell = max(np.divide(self.fixed_shape, grid.shape[:2]))
+        strain = np.max([np.linalg.norm(step, axis=-1) for step in steps], 0).clip(0, 2 * cell)
+        landed = np.dstack([cell_centres(self.fixed_shape, grid.shape[:2]) + grid, 2 * strain])
+        tree = scipy.spatial.KDTree(landed.reshape(-1, 3), balanced_tree=False)
+        return grid.reshape(-1, 2)[tree.query(np.c_[targets, np.zeros(len(targets))])[1]]
 
     def field(self) -> np.ndarray:
         """``(H, W, 2)`` of (dx, dy) on the fixed grid: ``warped(x, y) = moving(x + dx, y + dy)``."""
@@ -135,7 +160,7 @@ class Transform:
         """The field on the moving grid that brings the fixed image there."""
         if self.deformation is None:
             return _dense(lambda xs, ys: project(self.matrix, lattice(xs, ys)), self.moving_shape)
-        cells = [min(length, 512) for length in self.moving_shape]  # it is smooth, so few points need Newton's method
+        cells = [min(length, 512) for length in self.moving_shape]  # its own grid is no finer
         centres = cell_centres(self.moving_shape, cells)
         bend = self.to_fixed(centres) - project(self.matrix, centres)
         return _dense(

@@ -23,12 +23,14 @@ class Verdict:
         confidence: From 0 to 1: the share of the blocks that match where the transform puts them.
         reason: Why it is trusted or doubted, as a phrase for the user.
         evidence: The measurements that it rests on, by name.
+        regions: Where the images still disagree, largest first: left, top, right and bottom on the fixed image.
     """
 
     trusted: bool
     confidence: float
     reason: str
     evidence: dict[str, float] = field(default_factory=dict)
+    regions: list[list[int]] = field(default_factory=list)
 
     @property
     def log_odds(self) -> float:

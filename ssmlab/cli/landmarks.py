@@ -38,5 +38,6 @@ def run(options: argparse.Namespace) -> None:
         print(
             f"{title}: {scores['done'] * len(pairs):.0f} of {len(pairs)} done, {scores['improved']:.0%} improved, "
             f"mean rTRE {scores['rtre']:.2%}, median rTRE {scores['median_rtre']:.2%}"
+            + (f", corner-error AUC at 10 px {scores['corner_auc']:.1%}" if "corner_auc" in scores else "")
         )
     print(f"Failures trusted: {after['failures_trusted']}. Successes doubted: {after['successes_doubted']}.")

@@ -20,7 +20,7 @@ def add_method(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--fixed-channel", metavar="CHANNEL", help="the fixed image's channel, if that is another")
     skipped = {
         "align": "the global alignment, and begin with the images as they lie",
-        "refine": "refining a network's field",
+        "refine": "multimodal's network for parts that move on their own, or refining a trained model's field",
     }
     for step, what in skipped.items():
         parser.add_argument(f"--no-{step}", dest=step, action="store_false", help=f"skip {what}")

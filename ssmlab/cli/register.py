@@ -4,6 +4,7 @@ import argparse
 import sys
 from pathlib import Path
 
+from ssmlab.allocator import lasting_imports
 from ssmlab.cli.common import Failures, add_model, keywords, progress_bar
 from ssmlab.cli.pairs import METHOD_OPTIONS, add_method, add_warping
 
@@ -63,8 +64,9 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(options: argparse.Namespace) -> None:
-    from ssmlab.inference.registration.batch import PAGE, SUMMARY, Method, find_pairs, register_pairs
-    from ssmlab.inference.registration.result import DRIFT_TABLE, OVERLAY
+    with lasting_imports():
+        from ssmlab.inference.registration.batch import PAGE, SUMMARY, Method, find_pairs, register_pairs
+        from ssmlab.inference.registration.result import DRIFT_TABLE, OVERLAY
 
     pairs = find_pairs(**keywords(options, *METHOD_OPTIONS, "output", "field_format", "overwrite"))
     method = Method(**{name: getattr(options, name) for name in METHOD_OPTIONS})
@@ -87,6 +89,8 @@ def run(options: argparse.Namespace) -> None:
             print(f"{moving} -> {folder} ({kind}, confidence {result.verdict.confidence:.2f}{done})")
             if note:
                 print(f"Note: {moving}: {note}.", file=sys.stderr)
+            if result.verdict.trusted and result.verdict.regions:
+                print(f"Note: {moving}: {result.verdict.reason}. See {folder / OVERLAY}.", file=sys.stderr)
             if not result.verdict.trusted:
                 see, series = folder / (DRIFT_TABLE if result.frames else OVERLAY), series or bool(result.frames)
                 print(f"Doubtful: {moving}: {result.verdict.reason}. See {see}.", file=sys.stderr)

@@ -53,7 +53,9 @@ BUILT_INS = {
         WEIGHTS_FOLDER / "deblur.safetensors",
     ),
     "multimodal": BuiltIn(
-        "registration", "Registers two images of one scene from different sensors or contrasts. It has no weights."
+        "registration",
+        "Registers two images of one scene from different sensors or contrasts. A small network, which was trained on "
+        "synthetic pairs, then follows parts that move on their own. docs/registering.md gives its data and limits.",
     ),
     **{
         f"bicubic_x{n}": BuiltIn(

@@ -7,6 +7,9 @@ from PIL import Image
 from ssmlab import register
 from ssmlab.alignment.transform import project
 from ssmlab.errors import UserError
+from ssmlab.inference.registration.images import ImageSource
+from ssmlab.inference.registration.landmarks import score_pair, summarise
+from ssmlab.io.landmarks import LandmarkPair
 from ssmlab.store.built_in import BUILT_INS
 from tests.alignment_scenes import posed, scene
 from tests.commands import TINY_REGISTRATION, refusal, run, ssmlab
@@ -65,7 +68,7 @@ def test_a_result_takes_more_images_and_points_either_way():
     [
         (False, ["--device", "cpu"], "--device"),
         (False, ["--network", "mine.Net"], "--network"),
-        (False, ["--no-refine"], "--no-refine"),
+        (False, ["--transform", "affine", "--no-refine"], "--no-refine"),
         (False, ["--no-align", "--start", "points.csv", "points.csv"], "--no-align"),
         (True, ["--transform", "rigid", "--no-refine"], "--no-refine"),
         (True, ["--transform", "affine", "--device", "cpu"], "--device"),
@@ -75,3 +78,20 @@ def test_an_option_that_does_nothing_is_refused(trained, flags, idle, request):
     model = request.getfixturevalue("registrar") if trained else "multimodal"
     message = refusal(ssmlab, "register", model, "moving.png", "fixed.png", "-o", "out", *flags)
     assert f"{idle} would do nothing" in message and not list(Path("out").glob("[!.]*"))
+
+
+def test_the_corner_error_is_against_the_matrix_of_the_landmarks():
+    matrix = np.array([[1.1, 0.1, 3], [0, 0.9, -2], [1e-3, 0, 1]])
+    marks = np.random.default_rng(0).uniform(0, 80, (10, 2))
+    pair = LandmarkPair("pair", Path("moving.png"), Path("fixed.png"), (marks, project(matrix, marks)))
+    rows = [score_pair(pair, lambda xy, by=by: project(matrix, xy) + by) for by in ([0, 0], [3, 4], [30, 0])]
+    assert [row["corner_error"] for row in rows] == pytest.approx([0, 5, 30], abs=0.01)
+    assert summarise(rows)["corner_auc"] == pytest.approx(0.5, abs=0.01)
+    assert "corner_auc" not in summarise([score_pair(pair._replace(points=(marks[:2], marks[:2])), None)])
+
+
+def test_a_series_decodes_its_reference_once(monkeypatch):
+    decoded, grey = [], ImageSource.grey
+    monkeypatch.setattr(ImageSource, "grey", lambda self, *given: decoded.append(self.name) or grey(self, *given))
+    assert len(register(np.stack([FIXED, FIXED[::-1, ::-1]] * 3), "fixed.png", series=True).frames) == 6
+    assert decoded.count("fixed.png") == 1

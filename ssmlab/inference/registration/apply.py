@@ -1,5 +1,6 @@
 """Take more files through a stored registration."""
 
+import hashlib
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -10,11 +11,10 @@ from ssmlab.errors import UserError, memory_errors
 from ssmlab.inference.registration.images import FolderSource, ImageSource
 from ssmlab.inference.registration.inputs import WarpOptions, refuse_idle
 from ssmlab.inference.registration.warper import Warper
-from ssmlab.io.files import digest, real_path
 from ssmlab.io.images import read_headers
 from ssmlab.io.landmarks import named_tables
 from ssmlab.io.pairing import by_name, name_in, named_images
-from ssmlab.io.results import Job, Results, sources_of
+from ssmlab.io.results import Job, Results, earlier_results
 
 
 class Outcome(NamedTuple):
@@ -73,7 +73,7 @@ def apply_files(
     for tables in (False, True):  # or one result would replace another
         by_name((name, path) for kind, name, path, _ in files if (kind == "points") == tables)
     results = Results([*(path for _, _, path, _ in files), *filter(None, (*recorded, like))], overwrite)
-    bends = digest([grid.tolist() for grid in deformations(alignment).values()])
+    bends = [hashlib.sha256(grid.tobytes()).hexdigest() for grid in deformations(alignment).values()]
     settings = [record, bends, inverse, frame, chosen, bool(images), [x and x.path for x in (source, onto)]]
     label_fill = None if images else chosen.fill
 
@@ -109,6 +109,6 @@ def _named(path: Path, kind: str, output: Path, warper: Warper) -> list[tuple[st
         frames = (series := FolderSource(path)).frames
         if warper.frame_axis(series) and "T" not in ImageSource(frames[0][0]).axes:
             return [(name_in(path, file), file, number) for number, files in enumerate(frames, 1) for file in files]
-    found, folder = named_tables(path) if kind == "points" else named_images(path), real_path(output)
-    nested = real_path(path) in folder.parents
-    return [(*x, None) for x in found if not (real_path(x[1]).is_relative_to(folder) and (nested or sources_of(x[1])))]
+    found = named_tables(path) if kind == "points" else named_images(path)
+    results = earlier_results((file for _, file in found), path, output)
+    return [(name, file, None) for name, file in found if file not in results]

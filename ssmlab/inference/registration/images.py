@@ -16,10 +16,10 @@ from ssmlab.alignment.pair import MAX_SIDE
 from ssmlab.errors import UserError
 from ssmlab.io.arrays import Rebuild, as_array, as_stack
 from ssmlab.io.channels import Axes, Channels, read_axes
-from ssmlab.io.files import find_images, real_path
+from ssmlab.io.files import find_images
 from ssmlab.io.images import read_headers, read_planes
 from ssmlab.io.photo import Header, Photo
-from ssmlab.io.results import sources_of
+from ssmlab.io.results import earlier_results
 from ssmlab.io.series import series_of_files
 
 ArrayOrPath: TypeAlias = np.ndarray | str | PathLike[str]
@@ -180,9 +180,8 @@ class FolderSource(ImageSource):
 
 def input_images(folder: Path) -> list[Path]:
     """Return the images under a folder, less the results that ssmlab made from others of them."""
-    present = {image: real_path(image) for image in find_images(folder)}
-    reals = set(present.values())
-    return [image for image, real in present.items() if not reals.intersection(sources_of(image)) - {real}]
+    results = earlier_results(images := find_images(folder), folder)
+    return [image for image in images if image not in results]
 
 
 def open_source(image: Any, argument: str = "image", channel_axis: int | str | None = "auto") -> ImageSource:

@@ -74,17 +74,24 @@ class PairSource:
         given = [*self.files(), *vars(self).values(), *(() if self.start is None else self.start)]
         return [path for path in map(path_of, given) if path]
 
+    def greys(
+        self, channels: Sequence[int | None], known: Sequence[np.ndarray | None] = (None, None)
+    ) -> list[np.ndarray]:
+        """Decode the two images, or one of each one's ``channels``, except those that are ``known``."""
+        images = self.moving, self.fixed
+        _ = [image.shape for image in images]  # an image past the limits is refused before it is decoded
+        return [one.grey(i) if grey is None else grey for one, i, grey in zip(images, channels, known)]
+
     def read(
         self, channels: Sequence[int | None] = (None, None), greys: Sequence[np.ndarray | None] = (None, None)
     ) -> Pair:
-        """Decode the images, or one of each one's ``channels``, unless ``greys`` has them. Check masks and points."""
+        """Check the masks and points, and make a pair of them and the images. The arguments are those of ``greys``."""
         images, start = (self.moving, self.fixed), None
-        _ = [image.shape for image in images]  # an image past the limits is refused before it is decoded
         if self.start is not None:
             names = " and ".join(dict.fromkeys(str(path_of(points) or "`start`") for points in self.start))
             start = checked_points([self.options.points(*side).xy for side in zip(self.start, images)], names)
         masks = self.moving.mask(self.moving_mask, "moving_mask"), self.fixed.mask(self.fixed_mask, "fixed_mask")
-        x, y = (one.grey(i) if grey is None else grey for one, i, grey in zip(images, channels, greys))
+        x, y = self.greys(channels, greys)
         return Pair.of(x, y, *masks, start)
 
     def single_channels(self) -> Iterator[Sequence[int | None]]:

@@ -80,7 +80,7 @@ def register(
             value, or else the background.
         strip_metadata: Save the result without the metadata that reading its pixels does not need.
         align: If false, skip the global alignment and begin with the images corner on corner.
-        refine: If false, use a trained model's field as it is.
+        refine: If false, ``multimodal`` does without its network, and a trained model's field is used as it is.
         network, device: The class of a trained model, as for ``ssmlab.load``, and where it runs.
         channel_axis: The axis of the arrays' channels, as for ``ssmlab.restore``.
 
@@ -229,7 +229,9 @@ class Registration(Alignment):
             warper.write_points(source.points, "points", job)
         moving, fixed = self.previews
         small = Warp(self.shown.resized(moving.shape, fixed.shape).field(), moving.shape)
-        panels = overlay_panels(moving, fixed, small.photo(Photo(moving[..., None]), 0).pixels[..., 0], small.positions)
+        warped, scale = small.photo(Photo(moving[..., None]), 0).pixels[..., 0], len(fixed) / self.shown.fixed_shape[0]
+        regions = [[round(scale * side) for side in box] for box in self.verdict.regions]
+        panels = overlay_panels(moving, fixed, warped, small.positions, regions=regions)
         write_photo(job.file(OVERLAY), Photo(contact_sheet(panels)))
         write_file(job.file(RECORD), record_text(self, folder, source.moving.path, source.fixed.path))
 

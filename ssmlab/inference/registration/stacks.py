@@ -44,6 +44,7 @@ def is_series(source: PairSource, method: Method, field_format: Sequence[str] = 
     if given := [name for name, value in of_one.items() if value]:
         raise UserError(f"{given[0]} is for one pair. Leave it out; `ssmlab apply` carries labels and points later.")
     refuse_idle({"`channel`": pages and not isinstance(moving, FolderSource)}, "the pages are frames")
+    refuse_idle({"`refine=False`": not method.refine and method.model.network is None}, "a series needs no network")
     if source.alone:
         idle = {"`fixed_mask`": source.fixed_mask is not None, "`start`": source.start is not None}
         idle |= {"`fixed_channel`": method.fixed_channel is not None, "`align=False`": not method.align}
@@ -56,7 +57,9 @@ def register_series(source: PairSource, method: Method) -> tuple[Alignment, Tran
     """Return the result, and for the overlay the transform of the frame that moved most, that frame and the fixed."""
     channels, axis = method.channels(source), source.moving.axis("TZQ")
     mask = source.moving.mask(source.moving_mask, "moving_mask")
-    sources = chain([source], repeat(replace(source, start=None)))  # the start points lie on the first frame
+    reference = None if source.alone else source.fixed.grey(channels[1])
+    masked = replace(source, moving_mask=mask, fixed_mask=source.fixed.mask(source.fixed_mask, "fixed_mask"))
+    sources = chain([masked], repeat(replace(masked, start=None)))  # the start points lie on the first frame
 
     def frames(places: Sequence[int] | None = None) -> Iterator[np.ndarray]:
         for grey in source.moving.greys(axis, channels[0], places):
@@ -65,7 +68,7 @@ def register_series(source: PairSource, method: Method) -> tuple[Alignment, Tran
             yield grey if mask is None else np.where(mask, grey, np.float32(np.nan))
 
     def search(grey: np.ndarray) -> Alignment:
-        return method(next(sources).read(channels, [grey, None]))
+        return method.aligned(next(sources).read(channels, [grey, reference]))
 
     kind = method.kinds[0] if method.kinds != ["deformable"] else "affine"
     pattern = find_pattern(frames, source.moving.length(axis))
@@ -84,7 +87,7 @@ def register_series(source: PairSource, method: Method) -> tuple[Alignment, Tran
     furthest = int(np.linalg.norm(moved - moved[0], axis=1).argmax())
     first = next((number for number, frame in enumerate(result.frames) if frame.verdict.trusted), 0)
     (shown,) = source.moving.greys(axis, channels[0], [furthest])
-    (fixed,) = source.moving.greys(axis, channels[0], [first]) if source.alone else [source.fixed.grey(channels[1])]
+    (fixed,) = source.moving.greys(axis, channels[0], [first]) if reference is None else [reference]
     return result, result.frames[furthest].transform, (shown, fixed)
 
 
