@@ -38,22 +38,24 @@ def hd95(warped: Tensor, fixed: Tensor) -> Tensor:
     """The 95th-percentile Hausdorff distance in pixels between ``(B, 1, H, W)`` label images, as a mean over labels.
 
     For each label of the fixed image but 0, it is the larger of the two directions' percentiles of the distance from
-    one outline to the other. A label that the warped image has lost counts as the image's diagonal.
+    one outline to the other. A label that the warped image has lost counts as the image's diagonal, and so does a
+    pair with labels in the warped image alone.
 
     >>> hd95(torch.tensor([[[[1, 0, 0, 0, 2]]]]), torch.tensor([[[[0, 0, 0, 1, 2]]]]))
     tensor([1.5000])
     """
+    diagonal = math.hypot(*fixed.shape[2:])
 
     def distance(a: np.ndarray, b: np.ndarray) -> float:
         if not len(a):
-            return math.hypot(*fixed.shape[2:])
+            return diagonal
         return max(float(np.percentile(KDTree(to).query(start)[0], 95)) for start, to in ((a, b), (b, a)))
 
     scores = []
     for pair in zip(warped[:, 0].cpu().numpy(), fixed[:, 0].cpu().numpy()):
         found, true = map(outlines, pair)
         each = [distance(np.argwhere(found == x), np.argwhere(true == x)) for x in np.unique(true[true != 0])]
-        scores.append(sum(each) / max(1, len(each)))
+        scores.append(sum(each) / len(each) if each else diagonal * bool(found.any()))
     return torch.tensor(scores, device=fixed.device)
 
 

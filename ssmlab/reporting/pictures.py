@@ -64,7 +64,8 @@ def pair_pictures(comparison: Comparison, name: str) -> list[tuple[str, Run, dic
             for role, suffix in (("moving", "png"), ("fixed", "png"), ("field", "flo"))
         )
         images = (to_tensor(read_photo(path).pixels)[None] for path in (moving, fixed))
-        panels = pair_panels(next(images), next(images), to_tensor(read_field(field), (0, 1))[None])
+        names = next((sample.captions for sample in run.record.samples), ["moving", "fixed"])[:2]
+        panels = pair_panels(next(images), next(images), to_tensor(read_field(field), (0, 1))[None], names=names)
         found.append((row.label, run, panels))
     return found
 

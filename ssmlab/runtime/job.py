@@ -19,7 +19,7 @@ from ssmlab.runtime.messages import message_of, with_config_keys
 from ssmlab.runtime.plan import Command, Plan, check_pairing
 from ssmlab.runtime.plan_testing import plan_retest
 from ssmlab.runtime.ranks import count_ranks, join_ranks
-from ssmlab.runtime.result_images import check_saving, save_if_missing
+from ssmlab.runtime.saved_results import check_saving, save_if_missing
 from ssmlab.runtime.screen import say
 from ssmlab.runtime.stage import require_determinism, run_stage
 from ssmlab.runtime.stages import Stages, plan_stages

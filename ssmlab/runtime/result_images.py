@@ -1,4 +1,4 @@
-"""Whole results: ``save_results=true`` writes a test's, and a test with no network scores another method's."""
+"""Plan a test with no network: of another method's images or fields, or of a built-in registration."""
 
 import re
 from collections import Counter
@@ -7,88 +7,28 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-import numpy as np
-from torch import Tensor
+from torch.utils.data import default_collate
 
 from ssmlab.data import DataModule, RegistrationData, RestorationData
-from ssmlab.data.loading import Item
 from ssmlab.errors import UserError
 from ssmlab.inference.registration.method import Method
-from ssmlab.io.fields import READ_SUFFIXES, write_field
-from ssmlab.io.files import abbreviate, content_hash, digest, walk_files
-from ssmlab.io.images import Photo, read_header, suffix_for, survey, to_pixels, write_photo, write_planes
+from ssmlab.io.fields import READ_SUFFIXES
+from ssmlab.io.files import abbreviate, content_hash, digest, is_image, walk_files
+from ssmlab.io.images import read_header, survey
 from ssmlab.io.pairing import name_in, named_images, pair_up
 from ssmlab.io.ranges import ValueRange, partner_range, type_range
 from ssmlab.models.arguments import dotted_name
-from ssmlab.ops.warp import warp
 from ssmlab.runtime.config import Node, build
 from ssmlab.runtime.identity import identity_of
 from ssmlab.runtime.plan import Command, Plan, require_data
-from ssmlab.runtime.ranks import on_first_rank
-from ssmlab.runtime.screen import say
 from ssmlab.store.built_in import BuiltIn, find_model
 from ssmlab.store.card import Inputs, ModelCard
-from ssmlab.store.model import read_model
 from ssmlab.store.run_folder import RunFolder, result_name
-from ssmlab.tasks import Registration, Restoration, Task
-from ssmlab.tasks.stored_results import OutsideRegistration, StoredResults, registered_by, stored_registration
+from ssmlab.tasks import Registration, Task
+from ssmlab.tasks.outside_registration import OutsideRegistration, check_convention, registered_by, stored_registration
+from ssmlab.tasks.stored_results import StoredResults
 
-
-def check_saving(plan: Plan) -> None:
-    """Refuse ``save_results`` where nothing could be saved, before any training."""
-    if not plan.config["save_results"]:
-        return
-    restores = isinstance(plan.task, Restoration) and isinstance(plan.data, RestorationData)
-    if not (restores or isinstance(plan.task, Registration)):
-        raise UserError(
-            "save_results=true is for restoration and registration. Here, test.pictures=N stores N results whole."
-        )
-    names = Counter(result_name(entry.name).casefold() for entry in plan.data.splits["test"])
-    if shared := [name for name, count in names.items() if count > 1]:
-        raise UserError(f"Two test images would both be saved as {shared[0]}. Rename one of them.")
-
-
-def save_while_testing(plan: Plan, folder: RunFolder) -> None:
-    """Have the task write each of the test's results, if the config asks for that."""
-    if plan.config["save_results"] and isinstance(plan.task, Restoration) and isinstance(plan.data, RestorationData):
-        plan.task.on_test_result = partial(_save, plan.data, folder)
-    elif plan.config["save_results"] and isinstance(plan.task, Registration):
-        plan.task.on_test_result = partial(_save_pair, folder)
-
-
-def save_if_missing(plan: Plan, folder: RunFolder) -> None:
-    """Add the result images to a run that was finished without them. Its scores and its record stay as they are."""
-    if not plan.config["save_results"]:
-        return
-    role = "warped" if isinstance(plan.task, Registration) else "restored"
-    if on_first_rank(lambda: folder.count_saved(role) < folder.read_record().count):
-        if folder.model.exists():  # a training's; a test has loaded its checkpoint already
-            read_model(folder.model).load_into(plan.task.network)
-        save_while_testing(plan, folder)
-        plan.settings.trainer().test(plan.task, datamodule=plan.data, verbose=False)
-    beside = "pairs and fields" if role == "warped" else "inputs and targets"
-    say(f"{'Results:':10}{folder.results / role}, whole, with the {beside} beside them")
-
-
-def _save_pair(folder: RunFolder, item: Item, field: Tensor) -> None:
-    """Write the field, the pair as it is scored, and last the warped image, with 16 bits."""
-    name = result_name(item["name"][0])
-    write_field(folder.results / "field" / f"{name}.flo", field[0].float().permute(1, 2, 0).cpu().numpy())
-    images = {"moving": item["moving"], "fixed": item["fixed"], "warped": warp(item["moving"], field)}
-    for role, image in images.items():
-        write_photo(folder.results / role / f"{name}.png", Photo(to_pixels(image[0], np.uint16)))
-
-
-def _save(data: RestorationData, folder: RunFolder, item: Item, restored: Tensor) -> None:
-    """Write the input, the target and last the result, each in the type and the units of the data's files."""
-    entry = data.scored("test")[int(item["index"])]
-    ranges, types = data.ranges.of(entry.sources, "test"), [source.summary.extent.dtype for source in entry.sources]
-    images = {"input": (item["degraded"], 0), "target": (item.get("clean"), -1), "restored": (restored, -1)}
-    for role, (image, side) in images.items():
-        if image is not None:
-            planes = [Photo(to_pixels(plane, types[side], ranges[side])) for plane in image.flatten(0, -4)]
-            suffix = ".tif" if planes[1:] else suffix_for(planes[0], ".png")
-            write_planes(folder.results / role / f"{result_name(item['name'][0])}{suffix}", planes, len(planes))
+_CHECKED_FIELDS = 8
 
 
 def plan_stored_results(config: Node, command: Command) -> Plan:
@@ -102,8 +42,10 @@ def plan_stored_results(config: Node, command: Command) -> Plan:
         raise UserError(f"result_images=DIR cannot be scored on data={command.data}, which is for {data.tasks[0]}.")
     name = config["name"] if config["name"] != command.model else folder.resolve().name
     pairs = isinstance(data, RegistrationData)
-    if RunFolder(folder).has_record():
+    if is_run := RunFolder(folder).has_record():
         folder = RunFolder(folder).results / ("field" if pairs else "restored")
+        if not folder.is_dir():
+            raise UserError(f"{config['result_images']} saved no results. Repeat its command with save_results=true.")
     fields = [path for path in walk_files(folder) if path.suffix.lower() in READ_SUFFIXES] if pairs else []
     results = [(name_in(folder, path), path) for path in fields] or named_images(folder)
     images = [(_spelling(stem), path) for stem, path in results]
@@ -115,6 +57,8 @@ def plan_stored_results(config: Node, command: Command) -> Plan:
             (discover := partial(data.discover, training=True))()
             files = _paired(data, images, folder)
         except UserError:
+            if fields and any(map(is_image, walk_files(folder))):
+                error = UserError(f"{error} Its images are passed over, as it holds fields such as {fields[0].name}.")
             raise error from None
     contents = digest({image: content_hash(path) for image, path in files.items()})
     if isinstance(data, RestorationData):
@@ -126,6 +70,9 @@ def plan_stored_results(config: Node, command: Command) -> Plan:
         )
     note = "scored from its fields" if fields else "scored from its warped images, which give no Dice"
     method = partial(stored_registration, files)
+    if fields and not is_run:
+        some = range(0, len(files), max(1, len(files) // _CHECKED_FIELDS))
+        check_convention(method, (default_collate([data.scored_item("test", index)]) for index in some), folder)
     return _plan(config, command, data, discover, name, contents, OutsideRegistration, method=method, note=note)
 
 

@@ -23,8 +23,8 @@ from ssmlab.runtime.environment import describe_start
 from ssmlab.runtime.messages import with_config_keys
 from ssmlab.runtime.plan import Plan
 from ssmlab.runtime.ranks import count_ranks, on_first_rank
-from ssmlab.runtime.result_images import save_while_testing
 from ssmlab.runtime.results import write_results
+from ssmlab.runtime.saved_results import save_while_testing
 from ssmlab.runtime.screen import ShowStart, ShowValidation, say, show_results
 from ssmlab.runtime.trainer import TimeLimit
 from ssmlab.runtime.unfinished import choose_folder, stored_record

@@ -1,11 +1,15 @@
 """Plan a job's stages: one, or for MambaReg first AG-Net and then the registration network."""
 
+from contextlib import suppress
+from copy import deepcopy
 from dataclasses import replace
 from pathlib import Path
 from typing import NamedTuple
 
+import torch
 from torch import nn
 
+from ssmlab.models.mambareg import analyse
 from ssmlab.runtime.config import Node, target_of
 from ssmlab.runtime.plan import Command, Plan, plan_training
 from ssmlab.runtime.plan_testing import plan_test
@@ -44,7 +48,13 @@ def plan_stages(config: Node, command: Command) -> Stages:
         return Stages(None, planner(config, command))
     guided = has_first_stage(config) and config["task"].get("guidance_weight")
     teacher = _plan_teacher(config, command) if guided else None
-    return Stages(teacher, plan_training(config, command, teacher))
+    main = plan_training(config, command, teacher)
+    if isinstance(teacher, Plan) and (head := getattr(main.task.network, "own_head", None)) is not None:
+        # A head that returns no field is refused now, and not after the first stage. One may run only on a GPU.
+        with torch.no_grad(), suppress(RuntimeError, AssertionError):
+            moving, fixed = main.task.example_inputs()
+            analyse(deepcopy(head).eval(), moving, fixed, rebuild=False)
+    return Stages(teacher, main)
 
 
 def has_first_stage(config: Node) -> bool:

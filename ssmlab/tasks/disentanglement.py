@@ -67,6 +67,6 @@ class Disentanglement(PairTask):
         scores = as_floats(terms | disentanglement(x, y, parts)) | self.more_scores(rebuilt, torch.cat([x, y]))
 
         def draw() -> Panels:
-            return {"moving": to_pixels(x[0]), "fixed": to_pixels(y[0]), **split_panels(parts)}
+            return dict(zip(self.captions(y), (to_pixels(x[0]), to_pixels(y[0])))) | split_panels(parts)
 
         return Evaluation(scores, scores["mi_correlation"], draw)

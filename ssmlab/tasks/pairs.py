@@ -17,6 +17,11 @@ class PairTask(Task):
         own = plain_inputs(max(fixed.shape[2:]))
         return Registrar(self.network, PairInputs.model_validate(self.inputs or own))
 
+    def captions(self, fixed: Tensor) -> tuple[str, str]:
+        """Name the moving and the fixed image with their modalities."""
+        inputs = self.registrar(fixed).inputs
+        return f"moving ({inputs.moving})", f"fixed ({inputs.fixed})"
+
     def training_step(self, batch: Item, batch_idx: int) -> Tensor:
         if not self.inputs and batch_idx == 0:
             note_training(self.network, inputs=plain_inputs(max(batch["fixed"].shape[2:])))

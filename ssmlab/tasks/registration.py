@@ -55,7 +55,7 @@ class Registration(PairTask):
 
     A batch has ``moving`` and ``fixed`` images, and may have ``aligned``, ``mask`` and ``field``. More ``losses`` and
     ``scores`` compare the warped image with ``aligned``, or else with ``fixed``. With ``inputs`` they take any of
-    ``tensors`` instead: a loss at the network's size, and a score at the data's. ``Task`` has the other arguments.
+    ``tensors`` instead. A loss sees the network's size, and a score the data's. ``Task`` has the other arguments.
 
     Args:
         teacher: A trained AG-Net, which guides the extractors. It stays frozen, and is not saved.
@@ -219,7 +219,7 @@ class Registration(PairTask):
             scores[f"{prefix}dissimilarity"] = float(self._dissimilarity(warped, y, aligned))
             if self.scores:
                 tensors = _tensors(item, whole, warp(item["moving"], whole))
-                scores |= self.more_scores(warped, y if aligned is None else aligned, prefix, **tensors)
+                scores |= self.more_scores(tensors["warped"], item.get("aligned", item["fixed"]), prefix, **tensors)
         field = resize_field(fields[""], size)
         if testing and self.on_test_result:
             self.on_test_result(item, field)
@@ -228,9 +228,8 @@ class Registration(PairTask):
 
     def draw(self, item: Item, result: Tensor, parts: Parts | None = None) -> Panels:
         """Draw a pair with its field, or with its warped image if the field is not known."""
-        names = self.registrar(item["fixed"]).inputs
         images = item["moving"], item["fixed"], result, item.get("fixed_labels")
-        return pair_panels(*images, parts=parts, names=(f"moving ({names.moving})", f"fixed ({names.fixed})"))
+        return pair_panels(*images, parts=parts, names=self.captions(item["fixed"]))
 
     def _new_table(self, number: int) -> ScoreTable:
         """Spread a test's pictures out, as neighbouring pairs are often of one scene."""
@@ -272,7 +271,8 @@ def score_field(item: Item, field: Tensor) -> dict[str, Tensor]:
         moving, fixed = item["moving_labels"], item["fixed_labels"]
         warped = warp(moving, field, "nearest")
         scores["dice"] = weighted_dice(warped, fixed)
-        scores["hd95"] = hd95(warped, fixed * torch.isin(fixed, moving))  # no field can bring in a new leaf
+        shared = fixed * torch.isin(fixed, moving)  # no field can bring in a new leaf
+        scores["hd95"] = hd95(warped, shared if shared.any() else fixed)
     if "field" in item:
         scores["epe"] = end_point_error(field, item["field"])
     if "aligned" in item:

@@ -46,7 +46,8 @@ def test_hd95_punishes_a_lost_leaf_and_passes_over_a_new_one():
     fixed = moving.roll(2, 3) + 2 * moving.roll(4, 2)
     item = {"moving_labels": moving, "fixed_labels": fixed}
     assert [score_field(item, x)["hd95"].item() for x in (field, field + 3)] == [2, 10]
-    assert hd95(moving, 0 * fixed).item() == 0
+    for a, b, distance in ((0, 1, 10), (3, 1, 10), (1, 0, 10), (0, 0, 0)):  # with no leaf in common, Dice is 0
+        assert score_field({"moving_labels": a * moving, "fixed_labels": b * fixed}, field)["hd95"].item() == distance
 
 
 def test_sdlogj_and_bending_energy_ignore_affine_fields():

@@ -102,6 +102,8 @@ def test_a_head_keeps_the_extractors_and_the_teacher_and_its_loss_and_score_see_
     mine = *own[:2], "model=control_grid", *TINY_REGISTRATION
     assert "Give a list from moving," in refusal(run, *mine, "task.scores.largest_shift.inputs=[flow]")
     assert "no effect" in refusal(run, *mine, "model.head_mamba=uni")
+    no_field = "model=mambareg_small", *TINY_REGISTRATION, "+model.head._target_=torch.nn.CosineSimilarity"
+    assert "Make it return one field" in refusal(run, *no_field) and not list(Path().glob("runs/ag_net*"))
     labels = "+task.scores.overlap={score:{_target_:ssmlab.metrics.WeightedDice},inputs:[warped_labels,fixed_labels]}"
     run(*mine, labels, "task.losses.total_variation.weight=1e6", "run_dir=run")
     row, scores = history("run")[0], metrics("run")

@@ -6,6 +6,7 @@ import pytest
 import torch
 
 from ssmlab import UserError, register
+from ssmlab.data import RoadScene
 from ssmlab.io.fields import read_field, write_field
 from ssmlab.io.images import Photo, read_photo, write_photo
 from ssmlab.reporting.figures import crops_figure
@@ -86,9 +87,14 @@ def test_a_first_stage_refuses_to_save_before_it_trains():
 
 def test_fields_warped_images_and_the_built_in_method_are_rows_beside_a_network(registrar):
     data = *TEST, *TINY_PLANTS
-    run(*data, f"checkpoint={registrar}", "save_results=true", "run_dir=runs/ours")
+    own = "+task.scores.own={_target_:ssmlab.metrics.registration.mse,_partial_:true}"
+    run(*data, f"checkpoint={registrar}", own, "save_results=true", "run_dir=runs/ours")
     names, ours = [row["name"] for row in table("runs/ours/per_image.csv")], metrics("runs/ours")
+    assert ours["test/own"] == pytest.approx(ours["test/mse"])  # whatever size the network works at
+    assert "save_results=true" in refusal(run, *data, f"result_images={registrar}")
     run(*data, "result_images=runs/ours/results/warped", "run_dir=warped")
+    np.save("runs/ours/results/warped/times.npy", np.zeros(3))
+    assert "fields such as times.npy" in refusal(run, *data, "result_images=runs/ours/results/warped")
     assert metrics("warped")["test/ncc"] == pytest.approx(ours["test/ncc"], abs=1e-4)
     assert "test/dice" not in metrics("warped")
     for name in names:
@@ -109,12 +115,41 @@ def test_fields_warped_images_and_the_built_in_method_are_rows_beside_a_network(
     (comparison,), _ = collect([Path("runs")])
     unpictured = crops_figure(comparison, {names[2]: Window(4, 4, 16)}).axes
     assert names[2] in unpictured[0].get_xlabel().replace("\n", "")
+    assert unpictured[0].get_xlabel().startswith(record("runs/ours")["samples"][0]["captions"][1])  # with its modality
     assert unpictured[0].images[0].get_array().shape[:2] == (16, 16)
 
     np.save("other.npy", np.zeros((16, 32, 2)))
     Path("other.npy").replace(f"theirs/{names[0]}_flow.NPY")
     assert "is 32x16, where its pair is 32x32" in refusal(run, *data, "result_images=theirs")
     assert "is for registration" in refusal(run, *TEST, "data=photos", "checkpoint=multimodal")
+
+
+def test_fields_in_another_convention_are_refused():
+    data = "data=roadscene", "data.root=set", *TEST
+    layouts.two_modalities(Path("set"), ("crop_LR_visible", "cropinfrared"))
+    pairs = RoadScene(root="set")
+    pairs.discover(training=False)
+    items = [pairs.scored_item("test", index) for index in range(pairs.count("test"))]
+    height, width = items[0]["field"].shape[1:]
+    grid, half = np.dstack(np.mgrid[:height, :width][::-1]), np.array([width - 1, height - 1]) / 2
+
+    def save(written):
+        for item in items:
+            write_field(Path(f"theirs/{item['name']}.npy"), written(item["field"].permute(1, 2, 0).numpy()))
+
+    for name, written in {
+        "(dy, dx)": lambda x: x[..., ::-1],
+        "(-dx, -dy)": lambda x: -x,
+        "(-dy, -dx)": lambda x: -x[..., ::-1],
+        "positions (x": lambda x: x + grid,
+        "shifts in grid_sample": lambda x: x / half,
+        "grid_sample's positions": lambda x: (x + grid) / half - 1,
+    }.items():
+        save(written)
+        assert f"hold {name}" in refusal(run, *data, "result_images=theirs")
+    save(lambda x: x)
+    run(*data, "result_images=theirs", "run_dir=run")
+    assert metrics("run")["test/epe"] < 1e-4
 
 
 @pytest.mark.parametrize(

@@ -114,3 +114,8 @@ def test_voxelmorph_has_no_first_stage():
     run("model=voxelmorph", *TINY_PLANTS, "data.size=32", *SHORT, "task.bending_weight=1", "run_dir=run")
     assert not Path("run/ag_net").exists() and record("run")["name"] == "VoxelMorph"
     assert "train/bending" in {key for row in RunFolder(Path("run")).read_history() for key in row}
+
+
+@pytest.mark.parametrize("row", ["voxelmorph", "inmir"])
+def test_another_network_cannot_take_a_baselines_name(row):
+    assert "model.head" in refusal(run, "model=mambareg_plus", f"row={row}", *TINY_PLANTS, *SHORT)
