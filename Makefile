@@ -29,7 +29,7 @@ demo-registration: install ## Train both registration stages on synthetic plants
 	$(BIN)/python -m ssmlab.run experiment=demo_register
 
 test: install ## Run the tests; they need no GPU, network or data
-	OMP_NUM_THREADS=1 $(BIN)/python -m pytest -q -n 2 -m 'not gpu and not slurm'
+	CUDA_VISIBLE_DEVICES=-1 OMP_NUM_THREADS=1 $(BIN)/python -m pytest -q -n 2 -m 'not gpu and not slurm'
 
 test-gpu: install ## Run the tests that need a CUDA device
 	$(BIN)/python -m pytest -q -m gpu

@@ -22,7 +22,9 @@ def _gaussian_rows(length: int, sigma: float, dtype: torch.dtype, device: torch.
 
 def local_mean(maps: Tensor, sigma: float) -> Tensor:
     """Blur ``(..., H, W)`` with a Gaussian. Up to a few hundred pixels, two matrix products are the quickest way."""
-    down, across = (_gaussian_rows(length, sigma, maps.dtype, maps.device) for length in maps.shape[-2:])
+    recording = maps.is_cuda and torch.cuda.is_current_stream_capturing()
+    rows = _gaussian_rows.__wrapped__ if recording else _gaussian_rows  # a CUDA graph can neither fill nor hold a cache
+    down, across = (rows(length, sigma, maps.dtype, maps.device) for length in maps.shape[-2:])
     with torch.autocast(maps.device.type, enabled=False):
         return down @ (maps @ across.T)
 

@@ -6,6 +6,7 @@ from dataclasses import replace
 from datetime import timedelta
 from typing import Any, NamedTuple
 
+import torch
 from lightning import Callback, LightningModule, Trainer
 
 from ssmlab import training
@@ -16,9 +17,10 @@ from ssmlab.runtime.ranks import count_ranks, on_first_rank
 from ssmlab.runtime.screen import say
 from ssmlab.runtime.stage import fit, step_callbacks
 from ssmlab.runtime.stages import Stages
+from ssmlab.training.cuda_graphs import PLAIN_STEPS
 from ssmlab.training.ranks import largest_over_ranks
 
-_LEAST_STEPS, _LEAST_SECONDS = 2, 5.0  # that are timed, after a first step that compiles and fills the caches
+_LEAST_STEPS, _LEAST_SECONDS = 2, 5.0  # that are timed, after the steps that compile, fill the caches and record
 _IMAGES = 3  # of validation and test, on each rank
 
 
@@ -36,16 +38,27 @@ class Cost(NamedTuple):
         return self.training + self.validation + self.test
 
 
-class _StopWhenTimed(Callback):
-    """Ends a training once enough steps have followed the first."""
+class _StepTimer(Callback):
+    """Times the steps that follow the ``untimed`` ones, and ends the training once there are enough."""
 
-    def on_train_batch_end(self, trainer: Trainer, *_: Any) -> None:
-        if trainer.global_step != getattr(self, "_step", 0):
+    def __init__(self, untimed: int) -> None:
+        self.untimed, self._step, self._since = untimed, 0, 0.0
+
+    def on_train_batch_end(self, trainer: Trainer, pl_module: LightningModule, *_: Any, **__: Any) -> None:
+        if trainer.global_step != self._step:
             self._step = trainer.global_step
-            if self._step == 1:
-                self._since = time.monotonic()
-            enough = self._step > _LEAST_STEPS and time.monotonic() - self._since > _LEAST_SECONDS
+            if self._step == self.untimed:
+                self._since = _time_when_idle(pl_module.device)
+            enough = self._step - self.untimed >= _LEAST_STEPS and time.monotonic() - self._since > _LEAST_SECONDS
             trainer.should_stop = bool(largest_over_ranks(trainer, enough))
+
+    def on_train_end(self, trainer: Trainer, pl_module: LightningModule) -> None:
+        self.seconds_per_step = (_time_when_idle(pl_module.device) - self._since) / (self._step - self.untimed)
+
+
+def _time_when_idle(device: torch.device) -> float:
+    torch.zeros((), device=device).item()  # waits for the work that is queued there
+    return time.monotonic()
 
 
 class _ImageTimer(Callback):
@@ -112,10 +125,9 @@ def _measure(plan: Plan, signals: training.SaveOnSignal) -> Cost:
 def _seconds_per_step(plan: Plan, phase: Phase, signals: training.SaveOnSignal) -> float:
     data = copy.copy(plan.data)
     data.progressive = [replace(phase, step=0)] if plan.data.progressive else []
-    progress = training.ProgressLines()
-    callbacks = [signals, *step_callbacks(plan), progress, _StopWhenTimed()]
-    steps = max(plan.settings.arguments["max_steps"], _LEAST_STEPS + 1)
+    timer = _StepTimer(1 + PLAIN_STEPS * (plan.settings.trainer().strategy.root_device.type == "cuda"))
+    callbacks = [signals, *step_callbacks(plan), training.ProgressLines(), timer]
+    steps = max(plan.settings.arguments["max_steps"], timer.untimed + _LEAST_STEPS)
     trainer = plan.settings.trainer(callbacks, limit_val_batches=0, max_steps=steps, min_steps=None)
     fit(replace(plan, data=data), trainer)
-    assert progress.seconds_per_step is not None
-    return progress.seconds_per_step
+    return timer.seconds_per_step

@@ -13,6 +13,7 @@ from lightning import Callback, Trainer
 from lightning.pytorch.loggers import Logger
 from lightning.pytorch.utilities import move_data_to_device
 from torch.utils.data import default_collate
+from torchmetrics import Metric
 
 from ssmlab import training
 from ssmlab.errors import UserError
@@ -31,6 +32,7 @@ from ssmlab.runtime.unfinished import choose_folder, stored_record
 from ssmlab.runtime.wandb_fields import fields_of
 from ssmlab.runtime.wandb_mirror import WandbMirror
 from ssmlab.store.checkpoint import read_checkpoint
+from ssmlab.store.classes import nested_classes
 from ssmlab.store.model import write_model
 from ssmlab.store.run_folder import Record, RunFolder
 
@@ -149,10 +151,20 @@ def _replays_steps(plan: Plan) -> bool:
     settings = plan.settings
     if settings.cuda_graphs != "auto":
         return settings.cuda_graphs
-    parts = [*plan.task.modules(), *(term["loss"] for term in plan.task.losses.values())]
-    foreign = any(getattr(part, "__module__", "").split(".")[0] not in ("ssmlab", "torch") for part in parts)
-    acting = any(key.startswith(("callbacks.", "trainer.sync_batchnorm")) for key in plan.identity)
-    return not (foreign or acting or settings.compile not in (False, True) or settings.activation_checkpointing)
+    config, teacher = plan.config, plan.config.get("teacher") or {}
+    task = {key: x for key, x in config.get("task", {}).items() if key != "scores"}
+    names = nested_classes([config["model"], plan.card.arguments, teacher.get("model"), task, config["callbacks"]])
+    names += [type(module).__module__ for module in plan.task.modules()]
+    foreign = any(name.split(".")[0] not in ("ssmlab", "torch", "lightning") for name in names)
+    acting = [x for key, x in plan.identity.items() if key.startswith("callbacks.") and key.endswith("._target_")]
+    return not (
+        foreign
+        or any(not name.endswith(".EarlyStopping") for name in acting)
+        or any(isinstance(term["loss"], Metric) for term in plan.task.losses.values())  # it replaces its state
+        or settings.arguments.get("sync_batchnorm")
+        or settings.compile not in (False, True)
+        or settings.activation_checkpointing
+    )
 
 
 def _build_group(plan: Plan, group: str, base: type[Member], offered: dict[str, Any]) -> list[Member]:
