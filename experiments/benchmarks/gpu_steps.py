@@ -1,13 +1,12 @@
 """A whole training step of each paper's network and batch on a GPU, under Lightning, on random images.
 
-python -m experiments.benchmarks.gpu_steps [NETWORK ...]
+python -m experiments.benchmarks.gpu_steps
 """
 
-import argparse
+import itertools
 import logging
 import time
 import warnings
-from collections.abc import Callable
 from functools import partial
 from typing import Any
 
@@ -16,19 +15,18 @@ from lightning import Callback, Trainer
 from torch import Tensor
 
 from experiments.benchmarks import timing
-from experiments.benchmarks.networks import restormer
 from ssmlab.models import AGNet, CUMamba, MambaReg
 from ssmlab.ops import use_backend
 from ssmlab.ops.scan.backends import unavailable_reason
 from ssmlab.tasks import Registration, Restoration
 from ssmlab.training import CudaGraphs, StopIfNotFinite
 
-_WARM_UP, _TIMED = 4, 8
+_WARM_UP, _TIMED = 4, 6
 ADAM = partial(torch.optim.AdamW, fused=True)
 
 
-def restoration(network: Any) -> tuple[Any, dict[str, Tensor]]:
-    return Restoration(network.train(), optimizer=ADAM, lr=1e-5), dict(zip(("degraded", "clean"), images(2, 32, 3)))
+def restoration() -> tuple[Any, dict[str, Tensor]]:
+    return Restoration(CUMamba(), optimizer=ADAM, lr=1e-5), dict(zip(("degraded", "clean"), images(2, 32, 3)))
 
 
 def registration() -> tuple[Any, dict[str, Tensor]]:
@@ -40,11 +38,7 @@ def images(kinds: int, batch: int, channels: int) -> Tensor:
     return torch.rand(kinds, batch, channels, 128, 128).pin_memory()
 
 
-NETWORKS: dict[str, Callable[[], tuple[Any, dict[str, Tensor]]]] = {
-    "CU-Mamba": lambda: restoration(CUMamba()),
-    "MambaReg": registration,
-    "Restormer": lambda: restoration(restormer()),
-}
+NETWORKS = {"CU-Mamba": restoration, "MambaReg": registration}
 
 
 class Clock(Callback):
@@ -69,21 +63,16 @@ def step_seconds(name: str, precision: Any, graphs: bool) -> float:
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("networks", nargs="*", default=list(NETWORKS), help=f"any of {', '.join(NETWORKS)}")
-    names = parser.parse_args().networks
     logging.getLogger("lightning.pytorch").setLevel(logging.WARNING)
     warnings.filterwarnings("ignore", module="lightning")
-    print(f"{timing.describe_machine()}\n\n| Network | Kernels | Precision | ms a step |\n|:--|:--|:--|--:|")
-    kernels = {"Triton, CUDA graph": ("triton", True), "Triton": ("triton", False)}
+    print(f"{timing.describe_machine()}\n\n| Network | Scan | float32 (ms) | bfloat16 (ms) |\n|:--|:--|--:|--:|")
+    scans = {"Triton, in CUDA graphs": ("triton", True), "Triton": ("triton", False)}
     if unavailable_reason("mamba_ssm", timing.DEVICE) is None:
-        kernels["mamba-ssm"] = "mamba_ssm", False
-    for name in names:
-        for title, (backend, graphs) in ({"torch": ("auto", False)} if name == "Restormer" else kernels).items():
-            for precision in ("32-true", "bf16-mixed"):
-                with use_backend(backend):
-                    seconds = step_seconds(name, precision, graphs)
-                print(f"| {name} | {title} | {precision} | {1e3 * seconds:.1f} |", flush=True)
+        scans["mamba-ssm"] = "mamba_ssm", False
+    for name, (title, (backend, graphs)) in itertools.product(NETWORKS, scans.items()):
+        with use_backend(backend):
+            single, half = (1e3 * step_seconds(name, precision, graphs) for precision in ("32-true", "bf16-mixed"))
+        print(f"| {name} | {title} | {single:.0f} | {half:.0f} |", flush=True)
 
 
 if __name__ == "__main__":
