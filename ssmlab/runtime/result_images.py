@@ -70,7 +70,7 @@ def plan_stored_results(config: Node, command: Command) -> Plan:
         )
     note = "scored from its fields" if fields else "scored from its warped images, which give no Dice"
     method = partial(stored_registration, files)
-    if fields and not is_run:
+    if fields and not is_run and data.scoring().get("aligned"):
         some = range(0, len(files), max(1, len(files) // _CHECKED_FIELDS))
         check_convention(method, (default_collate([data.scored_item("test", index)]) for index in some), folder)
     return _plan(config, command, data, discover, name, contents, OutsideRegistration, method=method, note=note)

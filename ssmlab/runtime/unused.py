@@ -21,6 +21,7 @@ from ssmlab.data.loading import Item
 from ssmlab.runtime.config import Node, build, parameters_of, target_of
 from ssmlab.runtime.identity import is_material, training_part
 from ssmlab.runtime.plan import Plan
+from ssmlab.tasks.outside_registration import OutsideRegistration
 
 _Baseline = tuple[Any, set[tuple[Any, ...]]]
 _PARTS = ("data", "model", "task", "test", "schedule")
@@ -156,6 +157,8 @@ def _kinds_of_work(
     data = plan.data
     yield ("data",), data.scoring
     yield ("task", "test"), lambda: (task.notes(), task.protocol_summary(), task.scored_as())
+    if isinstance(task, OutsideRegistration):  # with no model to say so, the data gives the dissimilarity's size
+        yield ("data",), lambda: getattr(data, "size", None)
     if plan.training:
         yield ("schedule",), lambda: [schedule.rate(1.0, step) for step in (0, 2**40)]
         yield ("data",), lambda: (data.model_inputs(), data.phases, data.count("val"))

@@ -17,7 +17,6 @@ from ssmlab.inference.registration.method import Method
 from ssmlab.io.fields import READ_SUFFIXES, read_field
 from ssmlab.io.images import read_photo, to_tensor, with_channels
 from ssmlab.io.pair_inputs import stretch
-from ssmlab.losses.registration import mind_distance
 from ssmlab.metrics.registration import mse
 from ssmlab.ops.warp import pixel_grid, warp
 from ssmlab.tasks.base import TaskSettings
@@ -82,10 +81,10 @@ def stored_registration(files: Mapping[str, Path], item: Item) -> Tensor:
 
 
 def check_convention(method: Callable[[Item], Tensor], items: Iterable[Item], folder: Path) -> None:
-    """Refuse fields that fit these pairs far better in another convention, as they would score that method unfairly."""
+    """Refuse fields that fit the aligned images far better in another convention, as their scores would be unfair."""
     errors: dict[str, float] = {}
     for item in items:
-        field, moving = method(item), stretch(item["moving"])
+        field, moving, aligned = method(item), stretch(item["moving"]), stretch(item["aligned"])
         height, width = field.shape[2:]
         grid, half = pixel_grid(height, width, field), field.new_tensor([width - 1, height - 1]).view(2, 1, 1) / 2
         readings = {
@@ -98,9 +97,8 @@ def check_convention(method: Callable[[Item], Tensor], items: Iterable[Item], fo
             "shifts in grid_sample's units": field * half,
             "grid_sample's positions in -1..1": (field + 1) * half - grid,
         }
-        distance, target = (mse, item["aligned"]) if "aligned" in item else (mind_distance, item["fixed"])
         for name, reading in readings.items():
-            errors[name] = errors.get(name, 0) + float(distance(warp(moving, reading), stretch(target)))
+            errors[name] = errors.get(name, 0) + float(mse(warp(moving, reading), aligned))
     best = min(errors, key=errors.__getitem__)
     if errors[best] < _CLEARLY_BETTER * min(errors["given"], errors["zero"]):
         raise UserError(

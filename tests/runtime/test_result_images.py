@@ -100,8 +100,8 @@ def test_fields_warped_images_and_the_built_in_method_are_rows_beside_a_network(
     for name in names:
         write_field(Path(f"theirs/{name}_flow.NPY"), read_field(Path(f"runs/ours/results/field/{name}.flo")))
     Path("theirs/notes.txt").touch()
-    run(*data, "result_images=theirs", "save_results=true", "run_dir=runs/theirs")
-    for key in ("dice", "hd95", "sdlogj", "mse", "input_dice"):
+    run(*data, "result_images=theirs", "data.size=32", "save_results=true", "run_dir=runs/theirs")
+    for key in ("dice", "hd95", "sdlogj", "mse", "input_dice", "dissimilarity"):
         assert metrics("runs/theirs")[f"test/{key}"] == pytest.approx(ours[f"test/{key}"], abs=1e-6)
     run(*data, "checkpoint=multimodal", "save_results=true", "run_dir=runs/built_in")
     pair = (read_photo(Path(f"runs/ours/results/{role}/{names[0]}.png")).pixels for role in ("moving", "fixed"))
