@@ -25,35 +25,53 @@ def holds_few_counts(photo: Photo) -> bool:
     """Whether a band of whole numbers holds so little signal that its restored values lie mostly between them.
 
     Such a band is noise that is independent from pixel to pixel, around a few counts above zero or above a camera's
-    offset, in a quarter of its blocks that vary. A developed photo's noise is not independent, and a drawing has none.
+    offset, in a quarter of its blocks that vary. A drawing has no noise. A dark 8-bit photo's may be independent too,
+    but it lacks the skew of counts, or its colours share it.
     """
     if photo.pixels.dtype.kind == "f" or photo.pixels.size < 64:
         return False
     down, across = (_block_indices(length) for length in photo.pixels.shape[:2])
-    for band in np.moveaxis(photo.pixels, 2, 0):
-        blocks = band[down][..., across].swapaxes(1, 2).reshape(-1, down.shape[1], across.shape[1])
-        blocks = blocks[(np.ptp(blocks, (1, 2)) > 0) & (blocks != photo.metadata.nodata).all((1, 2))].astype(float)
-        if not len(blocks):
+    sample = photo.pixels[down][:, :, across].transpose(4, 0, 2, 1, 3)
+    bands = sample.reshape(len(sample), -1, down.shape[1], across.shape[1])
+    for band in bands:
+        varying = (np.ptp(band, (1, 2)) > 0) & (band != photo.metadata.nodata).all((1, 2))
+        if not varying.any():
             continue
-        mean, variance = blocks.mean((1, 2)), blocks.var((1, 2))
-        contrast = np.percentile(mean, 99) - mean.min()
-        if band.itemsize > 1:  # a camera's read noise may be larger than a faint signal
-            few = (np.abs(mean) < _FEW) | (variance < (2 * _FEW if contrast < 2 * _FEW else _FEW / 2))
-        elif contrast > 4 * _FEW:  # a picture that is dark in parts, unless that is Poisson
-            few = (mean < _FEW) & (np.abs(variance - mean) < mean / 3) & (not photo.colour)
-        else:
-            offset = variance < (_FEW / 2 if not photo.colour and np.ptp(mean) < _FEW else 0)
-            few = offset | ((np.abs(mean) < _FEW) & (variance < 4 * np.abs(mean) + 1))
-        if few.mean() >= 1 / 4 and np.mean(few & _are_independent(blocks, mean, variance)) >= 1 / 4:
+        mean, variance = band[varying].mean((1, 2)), band[varying].var((1, 2))
+        few = _are_few(mean, variance, band.itemsize, photo.colour)
+        if few.mean() < 1 / 4:
+            continue
+        noise = _centred(band[varying])
+        few &= _are_unrelated(noise[:, 1:], noise[:, :-1]) & _are_unrelated(noise[..., 1:], noise[..., :-1])
+        if band.itemsize == 1:
+            few &= np.mean(noise * noise * noise, (1, 2)) > variance / 3  # for counts the two are equal
+            for other in bands[:3] if photo.colour else ():
+                if not np.array_equal(other, band):  # as when one stain is shown in grey or cyan
+                    few &= _are_unrelated(noise, _centred(other[varying]))
+        if few.mean() >= 1 / 4:
             return True
     return False
 
 
-def _are_independent(blocks: np.ndarray, mean: np.ndarray, variance: np.ndarray) -> np.ndarray:
-    """Whether the pixels of each block are hardly correlated with their neighbours."""
-    centred = blocks - mean[:, None, None]
-    lagged = centred[:, 1:] * centred[:, :-1], centred[:, :, 1:] * centred[:, :, :-1]
-    return np.all([np.abs(x.sum((1, 2))) < 0.3 * variance * blocks[0].size for x in lagged], 0)
+def _are_few(mean: np.ndarray, variance: np.ndarray, itemsize: int, colour: bool) -> np.ndarray:
+    """Whether each block is as dim or as quiet as a few counts are."""
+    contrast, dim = np.percentile(mean, 99) - mean.min(), np.abs(mean) < _FEW
+    if itemsize > 1:  # a camera's read noise may be larger than a faint signal
+        return dim | (variance < (2 * _FEW if contrast < 2 * _FEW else _FEW / 2))
+    if contrast > 4 * _FEW:  # a picture that is dark in parts, unless that is Poisson
+        return dim & (np.abs(variance - mean) < mean / 3) & (not colour)
+    offset = variance < (_FEW / 2 if not colour and np.ptp(mean) < _FEW else 0)
+    return offset | (dim & (mean / 2 < variance) & (variance < 4 * np.abs(mean) + 1))
+
+
+def _centred(blocks: np.ndarray) -> np.ndarray:
+    return blocks - blocks.mean((1, 2), keepdims=True)
+
+
+def _are_unrelated(first: np.ndarray, second: np.ndarray) -> np.ndarray:
+    """Whether each pair of centred blocks is hardly correlated."""
+    products = (np.einsum("nij,nij->n", *pair) for pair in ((first, second), (first, first), (second, second)))
+    return np.abs(next(products)) <= 0.3 * np.sqrt(next(products) * next(products))
 
 
 def _block_indices(length: int) -> np.ndarray:

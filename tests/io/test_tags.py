@@ -173,6 +173,20 @@ def test_pictures_keep_their_type():
         assert ssmlab.restore(pixels.clip(0, 255).astype(np.uint8), Blur()).dtype == np.uint8
 
 
+def test_dark_photos_keep_their_type():
+    random = np.random.default_rng(0)
+    grain = random.poisson(2, (64, 64, 1)) + np.array([0, 24, 21])  # in the red alone it would pass for counts
+    for pixels in (grain, random.normal(5, 1.5, (64, 64, 3)), random.normal(5, 1.5, (64, 64))):
+        assert ssmlab.restore(pixels.round().clip(0).astype(np.uint8), Blur()).dtype == np.uint8
+
+
+@pytest.mark.parametrize("colour", [None, (1, 1, 1), (0, 1, 1)], ids=["three stains", "grey", "cyan"])
+def test_counts_in_colour_are_still_counts(colour):
+    counts = np.random.default_rng(0).poisson(0.5, (64, 64, 3))
+    with pytest.warns(UserWarning, match="few counts"):
+        ssmlab.restore((counts[..., :1] * colour if colour else counts).astype(np.uint8), Blur())
+
+
 def test_a_given_type_keeps_the_units_or_is_refused(capsys):
     rgba = picture(0)[..., [0, 1, 2, 0]]
     floats = ssmlab.restore(rgba, Blur(), dtype=np.float32)
