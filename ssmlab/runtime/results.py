@@ -23,8 +23,6 @@ from ssmlab.viz.curves import plot_curves
 from ssmlab.viz.panels import contact_sheet
 
 _FIELD_IMAGES = 2  # the first test images, which every run pictures, give the receptive field
-_COSTS = "cost_size", "inference_seconds", "inference_bytes", "multiply_accumulates", "scan_multiply_accumulates"
-_measured: dict[object, Record] = {}  # by variant and device, so that a sweep measures each row once
 
 
 def write_results(plan: Plan, folder: RunFolder, record: Record, device: torch.device, kept: Checkpoints) -> None:
@@ -72,10 +70,7 @@ def _optional(what: str) -> Iterator[None]:
 
 
 def _measure_cost(task: Task, record: Record, device: torch.device) -> None:
-    if earlier := _measured.get((record.variant, device)):
-        for name in _COSTS:
-            setattr(record, name, getattr(earlier, name))
-        return
+    """Every seed is timed, as a report takes their best time and any one may have been disturbed."""
     with _optional("the network's cost"):
         if not (example := task.example_inputs()):
             return
@@ -85,7 +80,6 @@ def _measure_cost(task: Task, record: Record, device: torch.device) -> None:
             record.inference_seconds, record.inference_bytes = measure_inference(task.network, *on_device)
         network = task.network if device.type == "cpu" else copy.deepcopy(task.network).cpu()
         record.multiply_accumulates, record.scan_multiply_accumulates = multiply_accumulates(network, *example)
-        _measured[record.variant, device] = record
 
 
 def _write_samples(folder: RunFolder, table: ScoreTable) -> list[Sample]:

@@ -45,13 +45,15 @@ def test_table_2_trains_each_ag_net_once(capsys):
     assert capsys.readouterr().out.count("The first stage is already finished") == 2
 
 
-def test_a_failed_job_is_named_and_only_what_is_missing_runs_again(tiny, capsys):
+def test_a_failed_job_is_named_and_only_what_is_missing_runs_again(tiny, capsys, monkeypatch):
+    times = iter([0.9, 0.2])  # the first seed was disturbed
+    monkeypatch.setattr("ssmlab.runtime.results.measure_inference", lambda *_: (next(times), 1))
     command = "-m", *tiny, "model.width=0,4", "seed=0,1"
     for finished in (0, 2):
         message = refusal(run, *command)
         assert "2 of 4 jobs failed" in message and message.count("model.width=0") == 2
         assert capsys.readouterr().out.count("already finished") == finished
-    assert [row["seeds"] for row in report_rows()] == ["2"]
+    assert [(row["seeds"], row["inference_seconds"]) for row in report_rows()] == [("2", "0.2")]
 
 
 def test_submitit_runs_a_sweep(tiny):
