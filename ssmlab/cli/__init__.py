@@ -18,10 +18,18 @@ from ssmlab.errors import UserError
 
 
 def main(arguments: Sequence[str] | None = None) -> None:
-    """Run a subcommand. With no ``arguments`` it takes the command line's, and the process as its own."""
+    """Run a subcommand, by default the command line's."""
+    _run(arguments)
+
+
+def program() -> None:
+    """As ``main``, for a process that does nothing else, and so may end quickly."""
     all_written = False
-    if arguments is None:
-        atexit.register(lambda: _leave() if all_written else None)  # the first to be registered is the last to run
+    atexit.register(lambda: _leave() if all_written else None)  # the first to be registered is the last to run
+    all_written = not getattr(_run(None), "network", None)  # a user's code may have files open
+
+
+def _run(arguments: Sequence[str] | None) -> argparse.Namespace:
     parser = argparse.ArgumentParser(
         prog="ssmlab",
         description="Apply and score Mamba vision models.",
@@ -42,7 +50,7 @@ def main(arguments: Sequence[str] | None = None) -> None:
     try:
         keep_freed_memory()
         options.run(options)
-        all_written = not getattr(options, "network", None)  # a user's code may have files open
+        return options
     except UserError as error:
         sys.exit(f"Error: {in_flags(error, options.parser)}")
     except KeyboardInterrupt:

@@ -1,4 +1,4 @@
-from ssmlab.cli import main
+from ssmlab.cli import program
 
 if __name__ == "__main__":
-    main()
+    program()

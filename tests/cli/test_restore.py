@@ -113,10 +113,16 @@ def test_score_needs_no_torch_and_offers_every_protocol():
 
 def test_the_denoiser_starts_lightly_and_its_quick_exit_loses_no_output():
     heavy = "{'torch._dynamo', 'sympy', 'numba', 'scipy.fft', 'scipy.ndimage', 'lightning'} & set(sys.modules)"
-    script = f"import sys, ssmlab.cli; ssmlab.cli.main(); print({heavy})"
+    script = f"import sys, ssmlab.cli; ssmlab.cli.program(); print({heavy})"
     command = [sys.executable, "-c", script, "restore", "denoise", save(Path("a.png"), picture(0)), "-o", "out"]
     done = subprocess.run(command, capture_output=True, text=True, env=os.environ | {"PYTHONUNBUFFERED": ""})
     assert (done.returncode, done.stderr, done.stdout.splitlines()[1:]) == (0, "", ["set()"])
+
+
+def test_a_script_that_calls_main_keeps_its_own_end():
+    script = "import atexit, ssmlab.cli; atexit.register(print, 'end'); ssmlab.cli.main(); raise SystemExit(3)"
+    done = subprocess.run([sys.executable, "-c", script, "models"], capture_output=True, text=True)
+    assert (done.returncode, done.stdout.splitlines()[-1]) == (3, "end")
 
 
 def test_help_imports_nothing_heavy():
