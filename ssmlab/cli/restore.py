@@ -57,7 +57,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         "--tile", metavar="PX", type=int, help="tile size, or 0 for none (default: 512 over a megapixel)"
     )
     parser.add_argument(
-        "--overlap", metavar="PX", type=int, help="that neighbouring tiles share (default: 32, or 16 for denoise)"
+        "--overlap", metavar="PX", type=int, help="that tiles share (default: 32, but 16 for denoise without --tile)"
     )
     parser.add_argument("--self-ensemble", action="store_true", help="average over the eight flips and turns")
     add_device(parser)

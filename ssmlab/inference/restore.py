@@ -90,7 +90,6 @@ class Restorer:
         self.self_ensemble, self.tiling, self.strength = self_ensemble, tiling, strength
         adapt = getattr(network, "ssmlab_adapt", None)
         self.adapt: Adapt | None = adapt and pkgutil.resolve_name(adapt)
-        self._parallel = bool(adapt) and torch.device(self.device).type == "cpu"
         able = takes_series(network) or bool(getattr(network, "ssmlab_series", None))
         self.series, self.uses_series = series, able and series is not False
         self.deblurring = None
@@ -98,6 +97,11 @@ class Restorer:
             from ssmlab.inference.deblur import Deblurring  # only now, as it brings much of SciPy
 
             self.deblurring = Deblurring()
+
+    @property
+    def _parallel(self) -> bool:
+        """Whether workers may call the network. The caller's autocast would not reach them."""
+        return bool(self.adapt) and torch.device(self.device).type == "cpu" and not torch.is_autocast_enabled("cpu")
 
     def tiling_for(self, height: int, width: int) -> Tiling:
         """A deconvolution needs the whole image, so there only the network after it is tiled."""

@@ -4,7 +4,7 @@ from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
 from itertools import chain, islice
-from threading import Thread
+from threading import Thread, current_thread
 from typing import TypeVar
 
 import torch
@@ -17,17 +17,20 @@ _MOST_WORKERS = 8  # each holds a tile's features
 def side_by_side(function: Callable[[Item], Result], items: Iterable[Item]) -> Iterator[Result]:
     """As ``map``, but workers divide torch's threads among them and keep a few items ahead, with no gradients.
 
+    A worker starts none of its own.
+
     >>> list(side_by_side(abs, range(-3, 3)))
     [3, 2, 1, 0, 1, 2]
     """
-    threads, function = torch.get_num_threads(), torch.no_grad()(function)
+    threads = 1 if current_thread().name.startswith(__name__) else torch.get_num_threads()
+    function = torch.no_grad()(function)
     first = list(islice(items := iter(items), 2 * min(threads, _MOST_WORKERS) if threads > 1 else 0))
     workers, items = len(first) // 2, chain(iter(first), items)
     del first  # so that each is freed once it is done with
     if workers < 2:
         yield from map(function, items)
         return
-    pool = ThreadPoolExecutor(workers, initializer=_take_threads, initargs=(threads // workers, threads))
+    pool = ThreadPoolExecutor(workers, __name__, initializer=_take_threads, initargs=(threads // workers, threads))
     pending = deque[Future[Result]]()
     try:
         for item in items:

@@ -97,6 +97,25 @@ def test_workers_divide_the_threads_and_leave_the_count_as_it_was(two_threads):
         assert pool.submit(torch.get_num_threads).result() == torch.get_num_threads() == 2
 
 
+def test_workers_within_workers_leave_the_count_as_it_was(two_threads):
+    torch.set_num_threads(4)
+    assert list(side_by_side(lambda _: sum(side_by_side(abs, range(4))), range(4))) == [6] * 4
+    with ThreadPoolExecutor() as pool:
+        assert pool.submit(torch.get_num_threads).result() == 4
+
+
+@in_bfloat16
+def test_the_callers_autocast_holds_on_any_number_of_threads(two_threads):
+    deep = (PHOTO * 250.0 + np.random.default_rng(0).normal(5000, 1000, PHOTO.shape)).clip(0, 65535).astype(np.uint16)
+    with torch.autocast("cpu"):
+        assert not is_quicker_in_bfloat16(NETWORK)
+        on_two = ssmlab.restore(deep, NETWORK, tile=64, overlap=16)
+        torch.set_num_threads(1)
+        on_one = ssmlab.restore(deep, NETWORK, tile=64, overlap=16)
+    exact = ssmlab.restore(deep, NETWORK, tile=64, overlap=16).astype(float)
+    assert np.std(on_two - on_one.astype(float)) < np.std(on_two - exact) / 2
+
+
 def test_a_workers_error_ends_the_work(two_threads):
     begun = []
     with pytest.raises(ZeroDivisionError):

@@ -22,11 +22,16 @@ _CARRIER = 0.125  # small, as it multiplies the weights' rounding errors
 
 
 def is_quicker_in_bfloat16(network: object) -> TypeGuard[CUMambaPlus]:
-    """Whether this processor multiplies in bfloat16, and the built-in network is on it, with no hook or new part."""
+    """Whether this processor multiplies in bfloat16, and the built-in network is on it, with no hook or new part.
+
+    A caller who has chosen a precision by autocast, or has turned oneDNN off, gets that.
+    """
     return (
         isinstance(network, CUMambaPlus)
         and torch.backends.mkldnn.is_available()
-        and torch.cpu._is_avx512_bf16_supported()
+        and bool(torch.backends.mkldnn.enabled)
+        and not torch.is_autocast_enabled("cpu")
+        and torch.cpu.get_capabilities().get("avx512_bf16", False)
         and torch.ops.mkldnn._is_mkldnn_bf16_supported()  # which ONEDNN_MAX_CPU_ISA=AVX2 turns off
         and all(weight.is_cpu for weight in network.parameters())
         and all(type(part) in _PARTS and is_stock(part, type(part)) for part in network.modules())
@@ -43,8 +48,9 @@ class _Conv:
         bias = layer.get_parameter("bias") if bias is None else bias
         weight = weight if weight.ndim == 4 else weight[..., None, None]
         geometry = getattr(layer, "padding", (0, 0)), getattr(layer, "stride", (1, 1)), (1, 1), 1
-        self.dtype = dtype
-        self.arguments = weight.to(dtype, memory_format=torch.channels_last), bias.to(dtype), *geometry
+        weight, usual_input = weight.to(dtype, memory_format=torch.channels_last), (1, weight.shape[1], 128, 128)
+        packed = torch.ops.mkldnn._reorder_convolution_weight(weight, *geometry, usual_input)  # or each call would
+        self.dtype, self.arguments = dtype, (packed, bias.to(dtype), *geometry)
 
     def __call__(self, x: Tensor, activation: str = "none") -> Tensor:
         return torch.ops.mkldnn._convolution_pointwise(x.to(self.dtype), *self.arguments, activation, [], "")

@@ -20,6 +20,7 @@ from ssmlab.io.photo import INCH, Header, Metadata, Photo, as_type
 
 _SEGMENT_BYTES = 65_000  # the most that a JPEG holds of EXIF or XMP
 _USUAL_SEGMENTS = (b"JFIF", b"JFXX", b"Exif", b"http:", b"urn:", b"ICC_PROFILE", b"MPF", b"Adobe", b"Photoshop")
+_STRIP = 32  # rows
 _JPEG_FRAMES = (0xFFC0, 0xFFC1, 0xFFC2, 0xFFC3)  # the markers of the segment that begins with the depth
 
 
@@ -81,7 +82,18 @@ class PillowReader(Reader):
         image.seek(plane)
         if image.mode == "CMYK":
             return inks_to_rgb(np.asarray(image), image.info.get("icc_profile"))
-        return np.atleast_3d(np.array(image if image.mode == self.mode else image.convert(self.mode)))
+        return _as_array(image if image.mode == self.mode else image.convert(self.mode))
+
+
+def _as_array(image: Image.Image) -> np.ndarray:
+    """Copy strip by strip. On the whole image ``np.array`` holds two more copies, and is as slow as decoding."""
+    strip = Image.new(image.mode, (image.width, min(_STRIP, image.height)))
+    like = np.atleast_3d(strip)
+    samples = np.empty((image.height, *like.shape[1:]), like.dtype)
+    for top in range(0, image.height, _STRIP):
+        strip.paste(image, (0, -top))  # a crop would be held to Pillow's limit on size
+        samples[top : top + _STRIP] = np.atleast_3d(strip)[: image.height - top]
+    return samples
 
 
 def open_jpeg(file: BinaryIO, labels: bool = False) -> Reader:
