@@ -2,6 +2,7 @@ import cv2
 import numpy as np
 import pytest
 import torch
+from PIL import Image
 
 from ssmlab.data import Komatsuna
 from ssmlab.errors import UserError
@@ -57,11 +58,25 @@ def test_the_infrared_and_the_mask_show_the_plant_at_the_fixed_time(root, moving
     assert not torch.equal(item["moving_labels"], item["fixed_labels"])
 
 
+def test_labels_that_were_saved_with_a_palette_name_the_same_leaves(root):
+    def labels():
+        data = found(root)
+        return torch.stack([data.scored_item("test", i)["fixed_labels"] for i in range(data.count("test"))])
+
+    expected = labels()
+    for path in root.glob("multi_label/*"):
+        Image.open(path).quantize().save(path)
+    assert torch.equal(labels(), expected)
+
+
 def test_what_is_wrong_is_named(root):
     with pytest.raises(UserError, match="synthetic_ir"):
         found(root, fixed="ir")
     with pytest.raises(UserError, match="test_hours_apart"):
         found(root, test_hours_apart=16)
+    layouts.save(root / "multi_label" / "label_01_02_000_03.png", np.zeros((32, 32, 3), np.uint8))
+    with pytest.raises(UserError, match=r"label_01_02_000_03\.png labels no leaf"):
+        found(root)
     (root / "multi_label" / "label_01_02_000_03.png").unlink()
     with pytest.raises(UserError, match="no labels for rgb_01_02_000_03"):
         found(root)

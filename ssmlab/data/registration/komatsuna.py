@@ -10,7 +10,7 @@ import numpy as np
 from pydantic import Field, PositiveInt
 from scipy.special import expit
 
-from ssmlab.data.registration.plant_pairs import Frame, PlantPair, PlantPairs, Time, pair_frames
+from ssmlab.data.registration.plant_pairs import Frame, LeafLabels, PlantPair, PlantPairs, Time, pair_frames
 from ssmlab.data.sampling import seeded
 from ssmlab.data.sources import ImageFile
 from ssmlab.data.split_file import as_listed
@@ -107,5 +107,5 @@ class Komatsuna(PlantPairs):
             time: tuple(_MODALITIES[side](shot["rgb"]) for side in (self.moving, self.fixed))
             for time, shot in shots.items()
         }
-        labels = {time: (shot["label"],) * 2 for time, shot in shots.items()}
+        labels = {time: (LeafLabels(shot["label"], by_colour=True),) * 2 for time, shot in shots.items()}
         return pair_frames(f"plant_{plant}_camera_{camera}", f"plant {plant}", images, labels)

@@ -6,7 +6,7 @@ from collections import defaultdict
 from dataclasses import dataclass
 from pathlib import Path
 
-from ssmlab.data.registration.plant_pairs import PlantPair, PlantPairs, Time, pair_frames
+from ssmlab.data.registration.plant_pairs import LeafLabels, PlantPair, PlantPairs, Time, pair_frames
 from ssmlab.data.sources import ImageFile
 from ssmlab.data.split_file import as_listed
 from ssmlab.data.splits import hold_out
@@ -113,7 +113,7 @@ class MSUPID(PlantPairs):
             ]
             for time in times
         }
-        labelled = {time: (x, y) for time, (x, y) in label_files.items() if x and y}
+        labelled = {time: (LeafLabels(x), LeafLabels(y)) for time, (x, y) in label_files.items() if x and y}
         if not labelled:
             raise self.missing(f"has no frame of plant {plant} with labels for both {self.moving} and {self.fixed}")
         images = {time: tuple(ImageFile(shots[time][side]) for side in (self.moving, self.fixed)) for time in times}

@@ -22,7 +22,7 @@ from ssmlab.data.sampling import seeded
 from ssmlab.data.sources import ImageFile
 from ssmlab.errors import UserError
 from ssmlab.io.images import to_tensor, with_channels
-from ssmlab.io.labels import read_labels
+from ssmlab.io.labels import LabelMap, read_labels
 from ssmlab.io.pair_inputs import resize
 from ssmlab.ops.warp import compose, pixel_grid, sample
 
@@ -31,11 +31,28 @@ _BOX_MARGIN = 0.05
 _LOG_ZOOM, _SHIFT, _LOG_GAMMA = 0.2, 0.05, 0.15  # how much training crops vary
 
 
+class LeafLabels(NamedTuple):
+    """A file of labels. A palette image's leaves are its indices, unless they are known ``by_colour``."""
+
+    path: Path
+    by_colour: bool = False
+
+    def read(self) -> np.ndarray:
+        """``(H, W)`` integers, with the background as 0."""
+        labels = read_labels(self.path)
+        if self.by_colour and labels.palette:
+            labels = LabelMap(np.array(labels.palette, np.uint8).reshape(-1, 3)[labels.values])
+        numbers = labels.numbers()
+        if not numbers.any():
+            raise UserError(f"{self.path} labels no leaf. Replace the file, or remove its frame.")
+        return numbers
+
+
 class Frame(NamedTuple):
     """One modality of one plant at one time."""
 
     image: ImageFile
-    labels: Path | None
+    labels: LeafLabels | None
     box: tuple[int, int, int, int]  # top, bottom, left, right
 
 
@@ -59,7 +76,7 @@ class PlantPair:
 
 
 def pair_frames(
-    name: str, scene: str, images: Mapping[Time, tuple[ImageFile, ...]], labels: Mapping[Time, tuple[Path, ...]]
+    name: str, scene: str, images: Mapping[Time, tuple[ImageFile, ...]], labels: Mapping[Time, tuple[LeafLabels, ...]]
 ) -> list[PlantPair]:
     """Pair every two times of one plant that show as many leaves, and that are both labelled or both unlabelled.
 
@@ -69,11 +86,11 @@ def pair_frames(
         images: The moving and the fixed modality at each time.
         labels: Their labels, at one or more of those times. The last ones give the boxes to crop.
     """
-    counts = {time: len(np.unique(read_labels(labels[time][1]).numbers())) - 1 for time in sorted(labels)}
+    counts = {time: len(np.unique(labels[time][1].read())) - 1 for time in sorted(labels)}
     for before, after in itertools.pairwise(sorted(labels)):
         if counts[before] == counts[after]:  # the unlabelled frames between them take that count
             counts |= {time: counts[before] for time in images if before < time < after}
-    boxes = [_box(path) for path in labels[max(labels)]]
+    boxes = [_box(file.read()) for file in labels[max(labels)]]
     frames = {time: list(map(Frame, images[time], labels.get(time, (None, None)), boxes)) for time in counts}
 
     def course(start: Time, end: Time) -> tuple[Frame, ...]:
@@ -175,7 +192,7 @@ class PlantPairs(RegistrationData[PlantPair]):
         for role, frame in (("moving", entry.moving), ("fixed", entry.fixed)):
             if split == "test" and frame.labels:
                 top, bottom, left, right = frame.box
-                labels = read_labels(frame.labels).numbers()[top:bottom, left:right].astype(np.float32)
+                labels = frame.labels.read()[top:bottom, left:right].astype(np.float32)
                 labels = cv2.resize(labels, (self.crop_size,) * 2, interpolation=cv2.INTER_NEAREST_EXACT)
                 item[f"{role}_labels"] = torch.from_numpy(labels)[None]
         return item
@@ -207,11 +224,8 @@ def _random_crop(item: Item, side: int, random: np.random.Generator) -> Item:
     return view
 
 
-def _box(path: Path) -> tuple[int, int, int, int]:
-    labels = read_labels(path).numbers()
+def _box(labels: np.ndarray) -> tuple[int, int, int, int]:
     left, top, width, height = cv2.boundingRect((labels != 0).astype(np.uint8))
-    if not width:
-        raise UserError(f"{path} labels no leaf, so the plant cannot be cropped. Replace the file, or remove it.")
     # The margin shrinks where the plant touches the image's edge, so that it stays centred in both modalities.
     down = min(round(_BOX_MARGIN * height), top, labels.shape[0] - top - height)
     across = min(round(_BOX_MARGIN * width), left, labels.shape[1] - left - width)
@@ -221,11 +235,7 @@ def _box(path: Path) -> tuple[int, int, int, int]:
 @lru_cache(maxsize=8192)
 def _check_frame(frame: Frame, _hash: str) -> None:
     height, width = frame.image.size()
-    if (
-        frame.box[1] > height
-        or frame.box[3] > width
-        or (frame.labels and read_labels(frame.labels).numbers().shape != (height, width))
-    ):
+    if frame.box[1] > height or frame.box[3] > width or (frame.labels and frame.labels.read().shape != (height, width)):
         raise UserError(
             f"{frame.image} is {width}x{height}, which its plant's labels are not. Replace one or the other."
         )
