@@ -22,19 +22,24 @@ def glibc() -> Any:
     return ctypes.CDLL(None) if platform.libc_ver()[0] == "glibc" else None
 
 
-def keep_freed_memory() -> None:
+def keep_freed_memory(one_heap: bool = False) -> None:
     """Tell glibc to keep up to 512 MB of freed memory for reuse, which saves page faults on a CPU.
 
     This changes the whole process, so ssmlab's commands call it and the library never does. It does nothing with
     another C library, or where ``MALLOC_*`` or ``GLIBC_TUNABLES`` shows that the user has tuned the allocator.
+
+    Args:
+        one_heap: Let all threads share the main one's heap. Their own are given back whenever they are empty, so a
+            thread that works tile by tile would fault its memory in again for each.
     """
     if glibc() is not None and not any(name.startswith("MALLOC_") or name == "GLIBC_TUNABLES" for name in os.environ):
         glibc().mallopt(_M_MMAP_THRESHOLD, HEAP_BYTES)
         glibc().mallopt(_M_TRIM_THRESHOLD, _KEPT_BYTES)
         import resource  # Windows has none
 
-        if resource.getrlimit(resource.RLIMIT_AS)[0] != resource.RLIM_INFINITY:  # as under `ulimit -v`
-            glibc().mallopt(_M_ARENA_MAX, 1)  # each thread's own arena would reserve 64 MB of it
+        capped = resource.getrlimit(resource.RLIMIT_AS)[0] != resource.RLIM_INFINITY  # as under `ulimit -v`
+        if one_heap or capped:  # each thread's own heap would reserve 64 MB of that cap
+            glibc().mallopt(_M_ARENA_MAX, 1)
 
 
 @contextmanager

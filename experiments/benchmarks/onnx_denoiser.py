@@ -13,7 +13,7 @@ import cv2
 import numpy as np
 import onnxruntime
 
-_TILE, _MARGIN = 512, 16
+_TILE, _MARGIN = 512, 8  # so that neighbours share 16 px, as ours do
 
 
 def main(model: str, source: str, target: str) -> None:

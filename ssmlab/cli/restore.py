@@ -5,7 +5,7 @@ import sys
 from functools import partial
 from pathlib import Path
 
-from ssmlab.allocator import lasting_imports
+from ssmlab.allocator import keep_freed_memory, lasting_imports
 from ssmlab.cli.common import (
     Failures,
     add_device,
@@ -64,6 +64,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(options: argparse.Namespace) -> None:
+    keep_freed_memory(one_heap=True)
     with lasting_imports():
         from ssmlab.inference.restoration_files import Outcome, restore_files
 
