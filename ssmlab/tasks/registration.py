@@ -219,7 +219,8 @@ class Registration(PairTask):
             scores[f"{prefix}dissimilarity"] = float(self._dissimilarity(warped, y, aligned))
             if self.scores:
                 tensors = _tensors(item, whole, warp(item["moving"], whole))
-                scores |= self.more_scores(tensors["warped"], item.get("aligned", item["fixed"]), prefix, **tensors)
+                target = item["fixed" if aligned is None else "aligned"]
+                scores |= self.more_scores(tensors["warped"], target, prefix, **tensors)
         field = resize_field(fields[""], size)
         if testing and self.on_test_result:
             self.on_test_result(item, field)
