@@ -16,7 +16,6 @@ CELL = 4  # samples; a window is three cells wide
 _ACROSS = 224  # samples across the overlap
 _FINEST = 0.5  # pixels between samples
 _MOST_CELLS = 1536  # along the whole fixed image
-_REACH = 7  # samples
 _CLEAR, _BETTER = 0.85, 0.15  # a shifted window's correlation, and its lead over the window as it lies
 _LEAST_CELLS, _LEAST_SHARE = 12, 0.01  # of a region, and of the contrast in it
 _SLACK = 0.2  # added to what a correlation lacks, or trifles would count where it lacks little
@@ -34,9 +33,10 @@ class View:
     cells: Shape
     window: tuple[slice, slice]
     zoom: float
+    reach: int  # samples: how far a window's match is looked for
 
     @classmethod
-    def of(cls, pair: Pair, transform: Transform, across: float = _ACROSS) -> "View | None":
+    def of(cls, pair: Pair, transform: Transform, across: float = _ACROSS, reach: int = 7) -> "View | None":
         """Take what the images share, with about ``across`` samples across it. None if that is next to nothing."""
         if (overlap := find_overlap(pair.moving, pair.fixed, transform)) is None:
             return None
@@ -48,7 +48,7 @@ class View:
         if (ends[1] - ends[0]).min() < 3 * CELL:
             return None
         rows, columns = (slice(*pair) for pair in ends.T.tolist())
-        return cls(pair, transform, (int(cells[0]), int(cells[1])), (rows, columns), overlap.zoom)
+        return cls(pair, transform, (int(cells[0]), int(cells[1])), (rows, columns), overlap.zoom, reach)
 
     @property
     def spacing(self) -> np.ndarray:
@@ -85,7 +85,7 @@ class View:
 
     @cached_property
     def _best(self) -> np.ndarray:
-        return self._best_within(_REACH)
+        return self._best_within(self.reach)
 
     def _best_within(self, reach: int) -> np.ndarray:
         moving, fixed = self._edges

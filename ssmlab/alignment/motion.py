@@ -18,6 +18,7 @@ from ssmlab.alignment.verdict import MIRROR_REASON, PATTERN_REASON, Verdict, jud
 Network = Callable[[np.ndarray, np.ndarray], tuple[np.ndarray, np.ndarray]]
 
 _WORTH_A_LOOK, _WORTH_KEEPING = 0.02, 0.05  # the gain that is promised, and the gain that is reached
+_COARSE = 128, 13  # the samples across a second view and its reach, for parts that moved far
 _ACROSS = 208  # samples across what the network sees
 _LONG = 8  # samples: a movement this long gets a second pass
 _MARGIN = 12  # samples round the sure ones
@@ -34,12 +35,16 @@ def finish(pair: Pair, result: Alignment, network: Network | None, free: bool) -
     """
     if pair.defect or not result.verdict.above_chance or not (view := View.of(pair, result.transform)):
         return result
-    if network and (view.promise >= _WORTH_A_LOOK or view.regions()):
-        after = replace(view, transform=followed(pair, result.transform, network))
-        gain = view.gain(after.correlation)  # a part may be too small to raise it much, and still be plainly mended
-        if gain >= _WORTH_KEEPING or (gain > 0 and view.regions() and after.disagreement < view.disagreement / 3):
-            view, result = after, Alignment(after.transform, "deformable", _judged(after, result.verdict))
-    return replace(result, verdict=view.told(result.verdict, free))
+    views = [view, *filter(None, [View.of(pair, result.transform, *_COARSE)])]
+    if network and (view.promise >= _WORTH_A_LOOK or any(one.regions() for one in views)):
+        transform = followed(pair, result.transform, network)
+        after = [replace(one, transform=transform) for one in views]
+        gain = view.gain(after[0].correlation)  # a part may be too small to raise it much, and still be plainly mended
+        mended = (old.regions() and new.disagreement < old.disagreement / 3 for old, new in zip(views, after))
+        if gain >= _WORTH_KEEPING or (gain > 0 and any(mended)):
+            views, result = after, Alignment(transform, "deformable", _judged(after[0], result.verdict))
+    telling = next((one for one in views if one.regions()), views[0])
+    return replace(result, verdict=telling.told(result.verdict, free))
 
 
 def followed(pair: Pair, transform: Transform, network: Network) -> Transform:

@@ -69,6 +69,12 @@ def test_without_the_network_the_verdict_says_where_the_images_disagree(capsys):
     assert load("out").verdict.regions == []
 
 
+def test_a_part_that_moved_far_is_noticed_too():
+    pair = Pair.of(other_modality(with_a_disc(CENTRE + 3 * SHIFT)[0]), FIXED)
+    (box,) = finish(pair, AS_THEY_LIE, None, False).verdict.regions
+    assert np.abs(np.reshape(box, (2, 2)) - CENTRE).max() < 45
+
+
 def test_a_pair_that_is_left_far_apart_is_doubted_unless_the_user_chose_a_matrix():
     verdicts = [finish(Pair.of(MOVING, FIXED), AS_THEY_LIE, None, free).verdict for free in (True, False)]
     assert [verdict.trusted for verdict in verdicts] == [False, True]
