@@ -1,5 +1,7 @@
 """The type of a result: its input's, unless rounding to whole numbers would destroy it or the user names another."""
 
+from collections.abc import Iterator
+from itertools import islice
 from typing import Any
 
 import numpy as np
@@ -31,9 +33,12 @@ def holds_few_counts(photo: Photo) -> bool:
     if photo.pixels.dtype.kind == "f" or photo.pixels.size < 64:
         return False
     down, across = (_block_indices(length) for length in photo.pixels.shape[:2])
-    sample = photo.pixels[down][:, :, across].transpose(4, 0, 2, 1, 3)
-    bands = sample.reshape(len(sample), -1, down.shape[1], across.shape[1])
-    for band in bands:
+
+    def bands() -> Iterator[np.ndarray]:
+        for band in np.moveaxis(photo.pixels, 2, 0):
+            yield band[down][..., across].swapaxes(1, 2).reshape(-1, down.shape[1], across.shape[1])
+
+    for band in bands():
         varying = (np.ptp(band, (1, 2)) > 0) & (band != photo.metadata.nodata).all((1, 2))
         if not varying.any():
             continue
@@ -45,7 +50,7 @@ def holds_few_counts(photo: Photo) -> bool:
         few &= _are_unrelated(noise[:, 1:], noise[:, :-1]) & _are_unrelated(noise[..., 1:], noise[..., :-1])
         if band.itemsize == 1:
             few &= np.mean(noise * noise * noise, (1, 2)) > variance / 3  # for counts the two are equal
-            for other in bands[:3] if photo.colour else ():
+            for other in islice(bands(), 3 if photo.colour else 0):
                 if not np.array_equal(other, band):  # as when one stain is shown in grey or cyan
                     few &= _are_unrelated(noise, _centred(other[varying]))
         if few.mean() >= 1 / 4:

@@ -88,11 +88,11 @@ class PillowReader(Reader):
 def _as_array(image: Image.Image) -> np.ndarray:
     """Copy strip by strip. On the whole image ``np.array`` holds two more copies, and is as slow as decoding."""
     strip = Image.new(image.mode, (image.width, min(_STRIP, image.height)))
-    like = np.atleast_3d(strip)
+    like = np.atleast_3d(np.asarray(strip))
     samples = np.empty((image.height, *like.shape[1:]), like.dtype)
     for top in range(0, image.height, _STRIP):
         strip.paste(image, (0, -top))  # a crop would be held to Pillow's limit on size
-        samples[top : top + _STRIP] = np.atleast_3d(strip)[: image.height - top]
+        samples[top : top + _STRIP] = np.atleast_3d(np.asarray(strip))[: image.height - top]
     return samples
 
 
