@@ -69,19 +69,15 @@ def best_matrix_rate(dtype: torch.dtype) -> float:
     """Print the multiply-accumulates a second of each way to multiply, and return the highest."""
     side = 1024 if DEVICE.type == "cpu" else 8192
     matrix = torch.randn(side, side, device=DEVICE, dtype=dtype)
-    maps, filters = (
-        torch.randn(shape, device=DEVICE, dtype=dtype).contiguous(memory_format=torch.channels_last)
-        for shape in ((side // 512, 128, 64, 64), (128, 128, 3, 3))
-    )
-    ways: dict[str, tuple[timing.Work, int]] = {
-        "torch.mm": (partial(torch.mm, matrix, matrix), side**3),
-        "conv2d": (partial(F.conv2d, maps, filters, padding=1), maps.numel() * filters[0].numel()),
-    }
-    if DEVICE.type == "cpu":
+    ways: dict[str, tuple[timing.Work, int]] = {"torch.mm": (partial(torch.mm, matrix, matrix), side**3)}
+    if DEVICE.type == "cpu":  # on a GPU a convolution may round to TF32, which the networks' products do not
+        maps, filters = (
+            torch.randn(shape, dtype=dtype).contiguous(memory_format=torch.channels_last)
+            for shape in ((max(2, torch.get_num_threads()), 128, 64, 64), (128, 128, 3, 3))
+        )
+        ways["conv2d"] = partial(F.conv2d, maps, filters, padding=1), maps.numel() * filters[0].numel()
         multiply, floats = import_module("ssmlab.ops.cpu.product").multiply, matrix.float()
         ways["ssmlab"] = partial(multiply, floats, floats, bfloat16=dtype == torch.bfloat16), side**3
-    else:
-        del ways["conv2d"]  # it may round to TF32, which the networks' products do not
     times = timing.best_times({name: work for name, (work, _) in ways.items()})
     rates = {name: count / times[name] for name, (_, count) in ways.items()}
     print(f"- G multiply-accumulates a second in {dtype}:", ", ".join(f"{k} {x / 1e9:.0f}" for k, x in rates.items()))

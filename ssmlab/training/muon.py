@@ -30,7 +30,7 @@ def orthogonalise(matrices: Tensor) -> Tensor:
     """
     if matrices.shape[-2] > matrices.shape[-1]:
         return orthogonalise(matrices.mT).mT
-    x = matrices / matrices.norm(dim=(-2, -1), keepdim=True).clamp_min(1e-20)
+    x = matrices / torch.linalg.matrix_norm(matrices, keepdim=True).clamp_min(1e-20)
     x = x.reshape(-1, *x.shape[-2:])
     if may_fuse(x) and (fused := fuse("newton_schulz", x, [], _STEPS, _COEFFICIENTS)) is not None:
         return fused.view(matrices.shape)
@@ -67,31 +67,33 @@ class Muon(Optimizer):
     def step(self, closure: Callable[[], float] | None = None) -> Any:
         loss = None if closure is None else closure()
         for group in self.param_groups:
-            by_shape, others = defaultdict(list), []
+            matrices, others = [], []
             for weight in (weight for weight in group["params"] if weight.grad is not None):
-                if group["elementwise"] or weight.ndim < 2 or min(weight.shape[:2]) < _LEAST_SIDE:
-                    others.append(weight)
-                else:
-                    by_shape[weight.shape].append(weight)
-            for weights in by_shape.values():
-                self._step_matrices(weights, group)
+                elementwise = group["elementwise"] or weight.ndim < 2 or min(weight.shape[:2]) < _LEAST_SIDE
+                (others if elementwise else matrices).append(weight)
+            if matrices:
+                self._step_matrices(matrices, group)
             self._step_elements(others, group)
         return loss
 
     @torch.no_grad()
     def _step_matrices(self, weights: list[Any], group: dict[str, Any]) -> None:
-        """Update weights of one shape, which are orthogonalised as one batch."""
+        """Update the weights. Those of one shape are orthogonalised as one batch."""
         for weight in weights:
             if not self.state[weight]:
                 self.state[weight]["momentum"] = torch.zeros_like(weight)
         gradients, averages = [w.grad for w in weights], [self.state[w]["momentum"] for w in weights]
         torch._foreach_lerp_(averages, gradients, 1 - group["momentum"])
-        directions = torch.stack(torch._foreach_lerp(gradients, averages, group["momentum"]))
-        with torch.autocast(weights[0].device.type, enabled=False):
-            updates = orthogonalise(directions.flatten(2))
-        rate = group["lr"] * _ADAM_RMS * max(updates.shape[1:]) ** 0.5
         torch._foreach_mul_(weights, 1 - group["lr"] * group["weight_decay"])
-        torch._foreach_sub_(weights, updates.reshape(directions.shape).unbind(), alpha=rate)
+        by_shape = defaultdict(list)
+        for weight, direction in zip(weights, torch._foreach_lerp(gradients, averages, group["momentum"])):
+            by_shape[weight.shape].append((weight, direction))
+        with torch.autocast(weights[0].device.type, enabled=False):
+            for shape, pairs in by_shape.items():
+                alike, directions = zip(*pairs)
+                updates = orthogonalise(torch.stack(directions).flatten(2))
+                rate = group["lr"] * _ADAM_RMS * max(updates.shape[1:]) ** 0.5
+                torch._foreach_sub_(alike, updates.reshape(-1, *shape).unbind(), alpha=rate)
 
     @torch.no_grad()
     def _step_elements(self, weights: list[Any], group: dict[str, Any]) -> None:

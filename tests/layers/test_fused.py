@@ -13,7 +13,9 @@ from ssmlab.layers.sparse_coding import PixelMamba
 from ssmlab.layers.ssm_blocks import ChannelSSM, SpatialSSM
 from ssmlab.ops.cpu import product
 from ssmlab.ops.fused import chain, function
+from ssmlab.ops.matching import local_correlation
 from ssmlab.ops.scan import cpu as scan
+from ssmlab.training.muon import orthogonalise
 from tests.scans import assert_near, assert_second_derivatives_match, threads
 
 CASES = {
@@ -121,6 +123,46 @@ def test_bfloat16_autocast_stays_near_float32(length):
     assert_near(got["y"] - x, want["y"] - x, 2e-2)
     for name in want:
         assert_near(got[name], want[name], 5e-2, name)
+
+
+@pytest.fixture
+def chains(monkeypatch):
+    """The names of the chains that run. One that refuses its tensors would leave every comparison true."""
+    names, run = [], function.run
+
+    def noted(name, *rest):
+        if (result := run(name, *rest)) is not None:
+            names.append(name)
+        return result
+
+    monkeypatch.setattr(function, "run", noted)
+    return names
+
+
+@pytest.mark.parametrize("case", CASES)
+def test_every_case_runs_as_one_chain(case, chains):
+    layer, x = build(case)
+    results(layer, x)
+    name = {PixelMamba: "residual_mamba", SpatialSSM: "spatial_ssm", ChannelSSM: "channel_ssm"}.get(
+        type(layer), "mamba"
+    )
+    assert chains == [name, name]
+
+
+def test_muon_and_a_trained_cost_volume_run_as_chains(chains):
+    maps = torch.randn(1, 3, 4, 5)
+    orthogonalise(maps)
+    local_correlation(maps, maps, 1)
+    assert chains == ["newton_schulz"]
+    local_correlation(maps, maps.requires_grad_(), 1)
+    assert chains == ["newton_schulz", "correlation"]
+
+
+@pytest.mark.parametrize("part", ["norm", "mamba"])
+def test_a_hook_acts_inside_a_pre_norm_layer(part):
+    layer, x = build("pre-norm")
+    getattr(layer, part).register_forward_hook(lambda _layer, _inputs, y: 2 * y)
+    assert_near(layer(x), copy.deepcopy(layer).double()(x.double()))
 
 
 def test_the_layer_is_one_node_unless_a_part_is_hooked_or_replaced():

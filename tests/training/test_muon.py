@@ -45,7 +45,7 @@ def test_the_fused_iteration_matches_float64_with_the_same_bits_on_any_number_of
 
 
 def test_matrices_move_as_under_torchs_muon():
-    shapes = [(16, 32), (16, 32), (40, 8)]
+    shapes = [(16, 32), (40, 8), (16, 32)]
     for got, want in zip(trained(Muon, shapes), trained(torch.optim.Muon, shapes, adjust_lr_fn="match_rms_adamw")):
         assert (got - want).norm() < 0.03 * want.norm()  # torch's iterates in bfloat16
 
