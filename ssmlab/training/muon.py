@@ -67,7 +67,8 @@ class Muon(Optimizer):
     def step(self, closure: Callable[[], float] | None = None) -> Any:
         loss = None if closure is None else closure()
         for group in self.param_groups:
-            matrices, others = [], []
+            matrices: list[Tensor] = []
+            others: list[Tensor] = []
             for weight in (weight for weight in group["params"] if weight.grad is not None):
                 elementwise = group["elementwise"] or weight.ndim < 2 or min(weight.shape[:2]) < _LEAST_SIDE
                 (others if elementwise else matrices).append(weight)

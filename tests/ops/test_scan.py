@@ -116,11 +116,11 @@ def test_nan_reaches_only_what_depends_on_it(name):
 
 
 def test_the_decay_is_exact_to_float32_over_its_whole_range():
-    exponents = torch.cat([-torch.logspace(-8, 1.9, 4000), torch.tensor([0, -200, -1e7, -1e30, -math.inf])])
+    exponents = torch.cat([-torch.logspace(-8, 3, 4000), torch.tensor([0, -1e7, -1e30, -math.inf])])
     u, ones = torch.tensor([1.0, 0]).view(1, 2, 1).repeat(1, 1, len(exponents)), torch.ones(1, 2, 1, 1)
     got = selective_scan(ScanInputs(u, torch.ones_like(u), exponents[:, None], ones, ones), softplus=False)[0, 1]
     want, rounding = exponents.double().exp(), 1e-7 * exponents.abs().clamp(max=200)  # of the exponent itself
-    assert ((got - want).abs() <= (2e-7 + rounding) * want + 1e-38).all()
+    assert ((got - want).abs() <= (2e-7 + rounding) * want + torch.finfo().tiny).all()
 
 
 def test_the_kernel_leaves_denormals_to_the_caller():
