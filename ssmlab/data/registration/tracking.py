@@ -24,5 +24,5 @@ def optical_flow(moving: Tensor, fixed: Tensor, side: int) -> Tensor:
     search.setVariationalRefinementAlpha(_SMOOTHNESS)
     both = stretch(resize(torch.cat([fixed, moving])[None], (_SIDE, _SIDE)))  # as one, so a leaf keeps its brightness
     first, second = (255 * both[0]).round().byte().numpy()
-    flow = search.calc(first, second, None)  # type: ignore[call-overload]
+    flow = search.calc(first, second, None)
     return resize_field(torch.from_numpy(flow).permute(2, 0, 1)[None], (side, side))
