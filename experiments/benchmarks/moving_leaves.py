@@ -25,7 +25,6 @@ from ssmlab.data import Komatsuna
 from ssmlab.data.splits import evenly_spaced
 from ssmlab.inference.registration import Method
 from ssmlab.inference.registration.motion import estimate_motion
-from ssmlab.io.labels import read_labels
 from ssmlab.metrics.registration import weighted_dice
 
 
@@ -46,7 +45,7 @@ def cases(data: Komatsuna, split: str, hours: int, count: int, cropped: bool) ->
             item = data.evaluation_item(pair, "test")
             yield Case(*(item[key][0].numpy() for key in Case._fields))
         else:
-            labels = [read_labels(frame.labels).numbers() for frame in (pair.moving, pair.fixed) if frame.labels]
+            labels = [frame.labels.read() for frame in (pair.moving, pair.fixed) if frame.labels]
             yield Case(pair.moving.image.read(), pair.fixed.image.read(), *labels)
 
 

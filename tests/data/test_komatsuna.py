@@ -80,6 +80,9 @@ def test_what_is_wrong_is_named(root):
     (root / "multi_label" / "label_01_02_000_03.png").unlink()
     with pytest.raises(UserError, match="no labels for rgb_01_02_000_03"):
         found(root)
+    Image.new("RGB", (32, 32)).save(root / "multi_label" / "label_01_02_000_03.jpg")
+    with pytest.raises(UserError, match="is a JPEG"):
+        found(root)
 
 
 @pytest.mark.parametrize("settings", [{"augment": False}, {"augment": True}, {"crop": 24}], ids=str)

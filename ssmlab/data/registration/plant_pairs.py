@@ -39,6 +39,8 @@ class LeafLabels(NamedTuple):
 
     def read(self) -> np.ndarray:
         """``(H, W)`` integers, with the background as 0."""
+        if self.path.suffix.lower() in (".jpg", ".jpeg"):
+            raise UserError(f"{self.path} is a JPEG, which blurs labels into each other. Use the original PNG.")
         labels = read_labels(self.path)
         if self.by_colour and labels.palette:
             labels = LabelMap(np.array(labels.palette, np.uint8).reshape(-1, 3)[labels.values])
