@@ -19,7 +19,7 @@ from ssmlab.deconvolution.solver import CLIPPED, DEVELOPED, LINEAR, Blur, Tone
 SEARCHES = (Search(), Search(48, 1e-3, 1e-4, 0.08), Search(40, 6e-3, 3e-4, 0.01))
 _LONG = 30  # pixels. Of such a path the usual searches, and any in a small region, often find only the brightest knot
 _BOLD = Search(28, 6e-3, 3e-4, 0.01, floor=0.02, shortest=_LONG)
-_FEWEST_LENGTHS = 6  # of a kernel, in the shorter side of a photo that shows it well
+_LEAST_BOLD_SIDE = 500  # in a smaller photo it mostly mistakes the scene's own lines for a path
 _WINDOW = 400  # pixels of a level that are enough to estimate on, unless the kernel is long
 _REGION = 170  # the least side of a region, whose estimate also sees a quarter of each neighbour
 _MOST_REGIONS = 24
@@ -108,10 +108,10 @@ def whole_blur(plane: Array) -> Blur:
 
     found = searched(ways[:2])
     usual = found[0] if all(kernels.is_slight(x.kernel) for x in found) else area.best(found + searched(ways[2:]))
-    if min(plane.shape) < _FEWEST_LENGTHS * _LONG:
+    if min(plane.shape) < _LEAST_BOLD_SIDE:
         return usual
     bold = searched([(_BOLD, LINEAR), (_BOLD, DEVELOPED)])
-    if not (long := [blur for blur in bold if kernels.length(blur.kernel) >= _LONG]):
+    if not (long := [blur for blur in bold if kernels.length(blur.kernel) >= _LONG and not is_doubtful(plane, blur)]):
         return usual
     if kernels.length(usual.kernel) >= _LONG:
         return area.best([usual, *long])
@@ -123,7 +123,7 @@ def is_doubtful(plane: Array, blur: Blur) -> bool:
 
     A real blur is there at every scale. One that repeated lines suggest, as in a sharp brick wall, is not.
     """
-    if _FEWEST_LENGTHS * kernels.length(blur.kernel) > min(plane.shape):
+    if 6 * kernels.length(blur.kernel) > min(plane.shape):
         return True
     scale = judging_scale(blur.kernel) / 2
     return judge(Area(plane).view(scale, kernels.IDENTITY), _at_scale(blur, scale)).mean_benefit < _COARSE_HARM
