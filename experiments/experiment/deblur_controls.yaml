@@ -13,4 +13,4 @@ task:
   crops: 12
 
 trainer:
-  max_steps: 1200
+  max_steps: 700

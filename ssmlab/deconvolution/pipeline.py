@@ -9,7 +9,6 @@ from ssmlab.deconvolution import kernels
 from ssmlab.deconvolution.fourier import Array
 from ssmlab.deconvolution.judge import Judgement
 from ssmlab.deconvolution.regions import (
-    Area,
     Box,
     grown,
     in_threads,
@@ -18,8 +17,9 @@ from ssmlab.deconvolution.regions import (
     regional_blurs,
     regions_of,
     whole_blur,
+    with_tone,
 )
-from ssmlab.deconvolution.solver import DEVELOPED, Blur, deconvolved, deconvolved_by_channel, luma
+from ssmlab.deconvolution.solver import Blur, deconvolved, deconvolved_by_channel, luma
 
 SMALLEST = 64  # pixels a side
 SHARP = "it is sharp already, or only a little soft"
@@ -52,7 +52,7 @@ def deconvolve(image: Array, psf: Array | None = None) -> Deconvolution:
     grey = np.ascontiguousarray(luma(image))
     if psf is not None:
         linear = image.shape[2] == 1 or min(grey.shape) < SMALLEST  # as an instrument's data is
-        whole = Blur(psf) if linear else Area(grey).best([Blur(psf), Blur(psf, DEVELOPED)])
+        whole = Blur(psf) if linear else with_tone(grey, psf)
     elif min(grey.shape) < SMALLEST:
         return _left(image, SMALL)
     else:

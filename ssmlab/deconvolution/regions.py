@@ -12,9 +12,9 @@ import torch
 
 from ssmlab.deconvolution import kernels
 from ssmlab.deconvolution.estimation import Search, estimate, reduced
-from ssmlab.deconvolution.fourier import Array
+from ssmlab.deconvolution.fourier import Array, gradients, squared_length
 from ssmlab.deconvolution.judge import CELL, LONGEST_JUDGED, Judgement, judge
-from ssmlab.deconvolution.solver import CLIPPED, DEVELOPED, LINEAR, Blur, Tone
+from ssmlab.deconvolution.solver import CLIPPED, DEVELOPED, LINEAR, Blur, Tone, deconvolved
 
 SEARCHES = (Search(), Search(48, 1e-3, 1e-4, 0.08), Search(40, 6e-3, 3e-4, 0.01))
 _LONG = 30  # pixels. Of such a path the usual searches, and any in a small region, often find only the brightest knot
@@ -116,6 +116,17 @@ def whole_blur(plane: Array) -> Blur:
     if kernels.length(usual.kernel) >= _LONG:
         return area.best([usual, *long])
     return max(usual, area.best(long), key=lambda blur: area.judge([blur])[0].fall)  # each at its own scale
+
+
+def with_tone(plane: Array, kernel: Array) -> Blur:
+    """Choose the tone curve whose deconvolution has the least total variation. The wrong one rings at bright edges."""
+    window = Area(plane).view(1, kernel)[..., None]
+    inner = tuple(slice(margin := min(len(kernel) // 2, side // 4), side - margin) for side in window.shape[:2])
+
+    def variation(blur: Blur) -> float:
+        return float(np.sqrt(squared_length(gradients(deconvolved(window, blur)[..., 0]))[inner] + 1e-5).mean())
+
+    return min(Blur(kernel, LINEAR), Blur(kernel, DEVELOPED), key=variation)
 
 
 def is_doubtful(plane: Array, blur: Blur) -> bool:

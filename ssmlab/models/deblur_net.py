@@ -52,7 +52,9 @@ class DeblurNet(UNet):
     """Deblurs ``(B, 3, H, W)`` of any size. It starts as the identity.
 
     Given six channels, it takes them as a deconvolution and then its photo. It goes back to the photo where the
-    kernel was wrong, as on something that moved by itself, and removes the blur and the noise that are left.
+    kernel was wrong, as on something that moved by itself, and removes the blur and the noise that are left. It
+    then returns six too: the sharp image, and the photo's blur at each pixel. That is a size, log(1 + r) / 2 for a kernel
+    whose root-mean-square radius is r, and that size times the cosine and the sine of twice the blur's direction.
 
     Args:
         block: ``plus`` makes the U-Net a ``CUMambaPlus`` that starts at half resolution. The others make it a
@@ -60,7 +62,7 @@ class DeblurNet(UNet):
         widths, depths, scans, recurrence: The U-Net's.
 
     >>> DeblurNet(widths=(8, 8), depths=(1, 1))(torch.rand(1, 6, 5, 7)).shape
-    torch.Size([1, 3, 5, 7])
+    torch.Size([1, 6, 5, 7])
     """
 
     channels = 3
@@ -83,16 +85,9 @@ class DeblurNet(UNet):
         )
 
     def forward(self, images: Tensor) -> Tensor:
-        return self.estimate(images)[0]
-
-    def estimate(self, images: Tensor) -> tuple[Tensor, Tensor]:
-        """Return the sharp image, and the photo's blur at each pixel as ``(B, 3, H, W)``.
-
-        The blur's first channel is its size: log(1 + r) / 2, where r is the kernel's root-mean-square radius. The
-        others are that size times the cosine and the sine of twice its direction, and shrink if it is not a line.
-        """
         deconvolution, photo = images[:, :3], images[:, -3:]
         undone, hints = photo - deconvolution, self.spectra(photo)
         inputs = torch.cat([deconvolution, 0.5 + undone, 0.5 + hints / 2], 1)
         residual, mixture, blur = (self.backbone(inputs)[:, :7] - inputs[:, :7]).split([3, 1, 3], 1)
-        return deconvolution + _GAIN * mixture * undone + residual, hints[:, :3] + _GAIN * blur
+        sharp = deconvolution + _GAIN * mixture * undone + residual
+        return sharp if images.shape[1] == 3 else torch.cat([sharp, hints[:, :3] + _GAIN * blur], 1)

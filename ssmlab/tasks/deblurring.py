@@ -1,5 +1,6 @@
 """Train the network of the built-in ``deblur`` method."""
 
+import math
 from typing import Any
 
 import torch
@@ -63,12 +64,11 @@ class SceneDeblurring(Restoration):
         return dict(zip(_PARTS, crops.split(3, 1)))
 
     def loss_terms(self, batch: Item) -> dict[str, Tensor]:
-        images, clean, blur = torch.cat([batch["degraded"], batch["photo"]], 1), batch["clean"], batch["blur"]
-        result, estimate = self.network.estimate(images)  # type: ignore[operator]
+        (result, estimate), clean = self.network(self.network_input(batch)).split(3, 1), batch["clean"]
         terms = {
             "log_error": (self.psnr_weight, log_error(result, clean, self.epsilon)),
             "fourier": (self.fourier_weight, fourier_l1(result, clean)),
-            "blur": (self.blur_weight, F.mse_loss(estimate, blur)),
+            "blur": (self.blur_weight, F.mse_loss(estimate, batch["blur"])),
         }
         return self.weighted(terms, result, clean)
 
@@ -76,8 +76,7 @@ class SceneDeblurring(Restoration):
         return [f"each step took {self.crops} crops of {self.crop} px from the latest {self.kept} scenes"]
 
     def evaluate(self, item: Item, testing: bool) -> Evaluation:
-        result = self.network(torch.cat([item["degraded"], item["photo"]], 1)).float().clamp(0, 1)
-        images = {"psnr": result, "input_psnr": item["degraded"]}
-        return Evaluation(
-            {key: -10 * float((F.mse_loss(x, item["clean"]) + 1e-5).log10()) for key, x in images.items()}
-        )
+        """PSNR stops at 50 dB, or the scenes that were sharp already would decide the mean."""
+        found = super().evaluate(item, testing)
+        capped = {key: -10 * math.log10(10 ** (-found.scores[key] / 10) + 1e-5) for key in ("psnr", "input_psnr")}
+        return found._replace(scores=found.scores | capped)

@@ -83,6 +83,16 @@ class Restoration(Task):
         slow = self.protocol_name == "realblur"  # its alignment takes seconds an image
         return PROTOCOLS["gaussian" if slow and not testing else self.protocol_name](scale if scale > 1 else 0)
 
+    def network_input(self, item: Item) -> Tensor:
+        """Return the degraded images. A network whose ``takes_photo`` is true also gets a deconvolution's ``photo``."""
+        both = "photo" in item and getattr(self.network, "takes_photo", False)
+        return torch.cat([item["degraded"], item["photo"]], -3) if both else item["degraded"]
+
+    def _from_item(self, item: Item, apply: Callable[[Tensor], Tensor]) -> Tensor:
+        """Apply the network, and leave out the further channels that it returns for a ``photo``."""
+        inputs = self.network_input(item)
+        return apply(inputs) if inputs is item["degraded"] else apply(inputs).chunk(2, -3)[0]
+
     def apply_network(self, images: Tensor) -> Tensor:
         """Return the network's result as a batch of images, also for a batch of clips."""
         if images.ndim == 5 and takes_series(self.network):
@@ -91,7 +101,7 @@ class Restoration(Task):
 
     def loss_terms(self, batch: Item) -> dict[str, Tensor]:
         clean = batch["clean"].flatten(0, -4)
-        result = _shaped(self.apply_network(batch["degraded"]), clean.shape)
+        result = _shaped(self._from_item(batch, self.apply_network), clean.shape)
         terms = {}
         if self.charbonnier_weight:
             terms["charbonnier"] = self.charbonnier_weight, charbonnier(result, clean, self.epsilon)
@@ -110,6 +120,7 @@ class Restoration(Task):
             scale: The factor of enlargement; by default the model's.
         """
         channels = self.inputs.get("channels") or getattr(self.network, "channels", images.shape[-3])
+        channels = max(channels, images.shape[-3]) if getattr(self.network, "takes_photo", False) else channels
         factor = scale or (self.inputs.get("scale", 1) if self.inputs else getattr(self.network, "scale", 1))
 
         def network(tile: Tensor) -> Tensor:
@@ -121,7 +132,7 @@ class Restoration(Task):
 
     def predict_step(self, batch: Item | Tensor, batch_idx: int = 0, dataloader_idx: int = 0) -> Tensor:
         with without_cudnn_tuning():
-            return self.restore(batch if isinstance(batch, Tensor) else batch["degraded"])
+            return self.restore(batch) if isinstance(batch, Tensor) else self._from_item(batch, self.restore)
 
     def evaluate(self, item: Item, testing: bool) -> Evaluation:
         """Restore and score one image. An input smaller than its target is scored after bicubic enlargement."""
@@ -148,7 +159,7 @@ class Restoration(Task):
     ) -> tuple[dict[str, Tensor], dict[str, Protocol], dict[str, dict[str, float]]]:
         """Do the device's part of an evaluation. Returns the images, the protocols and the user's scores, by role."""
         wanted = item["clean"].shape[-1] // item["degraded"].shape[-1] if "clean" in item else None
-        restored = self.restore(item["degraded"], testing, wanted).flatten(0, -4)
+        restored = self._from_item(item, lambda images: self.restore(images, testing, wanted)).flatten(0, -4)
         item = {key: item[key].flatten(0, -4) for key in ("degraded", "clean") if key in item}  # a clip's frames
         degraded = item["degraded"]
         scale = restored.shape[3] // degraded.shape[3]

@@ -14,7 +14,7 @@ from ssmlab.data.restoration.degradations.exposure import exposed
 from ssmlab.data.restoration.degradations.settings import as_bytes
 from ssmlab.deconvolution import kernels, pipeline, regions
 from ssmlab.deconvolution.judge import judge
-from ssmlab.deconvolution.solver import Blur
+from ssmlab.deconvolution.solver import DEVELOPED, LINEAR, Blur
 from ssmlab.errors import UserError
 from ssmlab.io.images import to_float, to_tensor
 from ssmlab.scoring.protocols import score
@@ -69,6 +69,18 @@ def test_a_sharp_brick_wall_is_left_as_it_is():
 def test_a_blur_is_doubted_where_the_photo_is_too_small_for_it():
     blurred = to_float(SHAKEN)[..., 1].copy()
     assert not regions.is_doubtful(blurred, Blur(KERNEL)) and regions.is_doubtful(blurred[:64], Blur(KERNEL))
+
+
+def test_regions_do_not_overrule_a_long_path_that_they_are_too_small_to_find():
+    kernel = tremor_kernel(45, np.random.default_rng(6))
+    blurred = exposed(to_float(skimage.data.astronaut()[:400, :400, 1:2]), kernel, 1)[..., 0]
+    whole, rows = regions.regional_blurs(blurred, Blur(kernel), regions.regions_of(blurred.shape, kernel))
+    assert all(kernels.likeness(blur.kernel, kernel) > 0.85 for blur in [whole, *rows[0], *rows[1]])
+
+
+@pytest.mark.parametrize("tone", [LINEAR, DEVELOPED])
+def test_the_tone_curve_after_a_known_kernel_is_found(tone):
+    assert regions.with_tone(exposed(to_float(SHARP), KERNEL, tone.gamma)[..., 1].copy(), KERNEL).tone == tone
 
 
 def test_the_judge_tells_the_true_kernel_from_wrong_ones():
@@ -180,6 +192,9 @@ def test_pairs_are_deconvolved_once_and_their_model_knows_it(monkeypatch):
     assert data.model_inputs()["deconvolved"] and len(list(Path("cache/images").glob("*.npy"))) == 2
     item = data.scored_item("test", 0)
     assert psnr(item["degraded"].permute(1, 2, 0).numpy()) > psnr(SHAKEN) + 2 and item["clean"].equal(to_tensor(SHARP))
+    assert item["photo"].equal(to_tensor(SHAKEN))
+    crops = data.sample(0)  # too small to be deconvolved, so the two are equal if they were cut and turned alike
+    assert crops["photo"].equal(crops["degraded"])
     with pytest.raises(UserError, match="deconvolve"):
         Photos(deconvolve=True).setup("fit")
 

@@ -1,5 +1,6 @@
 """The base of the restoration data sets: random crops to train on, fixed crops to validate on, whole test images."""
 
+import copy
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -64,6 +65,7 @@ class RestorationData(DataModule[Pair]):
         frames: Above 1, items are ``(T, C, H, W)`` clips of a stack's neighbouring planes, or of a folder's files.
         scale: How many times wider and higher a target is than its degraded image.
         deconvolve: Deconvolve each degraded image first, as ``deblur`` does. The model is then applied that way too.
+            An item also has the ``photo`` as it was.
         augmentation: An albumentations pipeline for training crops, in place of the random flips and turns.
             Both images of a pair get the same draw.
         channels: 3 for colour, 1 for grey.
@@ -216,7 +218,8 @@ class RestorationData(DataModule[Pair]):
     def setup(self, stage: str | None = None) -> None:
         super().setup(stage)
         if stage in ("fit", None):
-            self.cache.prepare(source for pair in self.splits["train"] + self.scored("val") for source in pair.sources)
+            sources = [source for pair in self.splits["train"] + self.scored("val") for source in pair.sources]
+            self.cache.prepare([*(x.blurred for x in sources if isinstance(x, Deconvolved)), *sources])
 
     def model_inputs(self) -> dict[str, Any]:
         inputs = {"channels": self.channels} | ({"deconvolved": True} if self.deconvolve else {})
@@ -259,6 +262,12 @@ class RestorationData(DataModule[Pair]):
         )
 
     def training_item(self, entry: Pair, random: np.random.Generator) -> Item:
+        if not isinstance(entry.degraded, Deconvolved):
+            return self._training_crop(entry, random)
+        photo = self._training_crop(replace(entry, degraded=entry.degraded.blurred), copy.deepcopy(random))
+        return self._training_crop(entry, random) | {"photo": photo["degraded"]}
+
+    def _training_crop(self, entry: Pair, random: np.random.Generator) -> Item:
         images, side = [self.cache.read(source) for source in entry.sources], self.crop + 2 * self.margin
         top, left = (int(random.integers(max(1, length - side + 1))) for length in self._extent(entry, images))
         crops = [
@@ -274,4 +283,7 @@ class RestorationData(DataModule[Pair]):
         side = self.val_crop if split == "val" else max(extent)
         top, left = (max(0, length - side) // 2 for length in extent)
         tensors = [to_tensor(crop) for crop in self._cut(entry, images, split, top, left, side)]
-        return self.finish(tensors, seeded("fixed", entry.name))
+        item = self.finish(tensors, seeded("fixed", entry.name))
+        if isinstance(entry.degraded, Deconvolved):
+            item["photo"] = self.evaluation_item(replace(entry, degraded=entry.degraded.blurred), split)["degraded"]
+        return item
