@@ -29,7 +29,7 @@ schedule:
   warmup_steps: 100
 
 trainer:
-  max_steps: 15000
+  max_steps: 4873
   val_check_interval: 100000 # only at the end
   micro_batch: 64 # more than a step's new scenes, so that a step is never split
   gradient_clip_val: 1.0

@@ -93,7 +93,7 @@ def _shipped() -> Judge:
     with torch.device("meta"):
         network = Judge()
     network.load_state_dict(safetensors.torch.load_file(WEIGHTS), assign=True)
-    return network.eval()
+    return network.float().eval()
 
 
 @torch.no_grad()

@@ -54,7 +54,7 @@ def deconvolve(image: Array, psf: Array | None = None) -> Deconvolution:
         linear = image.shape[2] == 1 or min(grey.shape) < SMALLEST  # as an instrument's data is
         whole = Blur(psf) if linear else with_tone(grey, psf)
     elif min(grey.shape) < SMALLEST:
-        return _left(image, SMALL)
+        return left(image, SMALL)
     else:
         whole = whole_blur(grey)
     rows = regions_of(grey.shape, whole.kernel)
@@ -66,12 +66,13 @@ def deconvolve(image: Array, psf: Array | None = None) -> Deconvolution:
     regions = [region for pair in zip(rows, blur_rows) for region in zip(*pair)]
     trusts = _trusts(grey, regions, whole) if psf is None else [np.ones((1, 1), np.float32) for _ in regions]
     if not any(trust.any() for trust in trusts):
-        return _left(image, SHARP if kernels.is_slight(whole.kernel) else UNSURE)
+        return left(image, SHARP if kernels.is_slight(whole.kernel) else UNSURE)
     used = iter(blur.kernel if trust.any() else kernels.IDENTITY for (_, blur), trust in zip(regions, trusts))
     return Deconvolution(*_blended(image, regions, trusts, psf is None), [[next(used) for _ in row] for row in rows])
 
 
-def _left(image: Array, reason: str) -> Deconvolution:
+def left(image: Array, reason: str) -> Deconvolution:
+    """The photo as it is."""
     return Deconvolution(image, np.zeros((*image.shape[:2], 1), np.float32), [[kernels.IDENTITY]], reason)
 
 

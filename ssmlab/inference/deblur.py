@@ -11,8 +11,9 @@ import torch
 from torch import Tensor
 
 from ssmlab.deconvolution import kernels
-from ssmlab.deconvolution.pipeline import deconvolve
+from ssmlab.deconvolution.pipeline import SMALL, Deconvolution, deconvolve
 from ssmlab.errors import UserError
+from ssmlab.inference.deblur_review import applied, reviewed
 from ssmlab.io.images import read_planes
 
 LARGEST_PSF = 512  # pixels a side
@@ -45,11 +46,15 @@ class Deblurring:
     """Deblurs images one after another, and remembers what it found in them.
 
     Args:
+        takes_photo: Whether the network is a ``DeblurNet``, which sees the photo too, and removes blur by itself.
+
+    Attributes:
         psf: A kernel from ``read_psf``, to use in place of the estimate. Channels are then kept apart.
     """
 
-    def __init__(self, psf: np.ndarray | None = None) -> None:
-        self.psf = psf
+    def __init__(self, takes_photo: bool = False) -> None:
+        self.takes_photo = takes_photo
+        self.psf: np.ndarray | None = None
         self.start([])
 
     def start(self, notes: list[str]) -> None:
@@ -58,19 +63,37 @@ class Deblurring:
         self._remarks, self._note = list[str](), ""
 
     def __call__(self, network: Callable[[Tensor], Tensor], image: Tensor) -> Tensor:
-        """Restore ``(1, 1 or 3, H, W)``. What the deconvolution leaves as it is, the network's result does too."""
-        found = deconvolve(np.ascontiguousarray(image[0].permute(1, 2, 0).float().cpu().numpy()), self.psf)
+        """Restore ``(1, 1 or 3, H, W)``. The network gets values in 0..1, as in training; the rest is added again."""
+        photo = np.ascontiguousarray(image[0].permute(1, 2, 0).float().cpu().numpy())
+        found = deconvolve(photo, self.psf)
+
+        def on_device(images: Tensor) -> Tensor:
+            return network(images.to(image.device))
+
+        if self.takes_photo and self.psf is None and found.reason != SMALL:
+            found = reviewed(on_device, photo, found)
+        elif not found.reason:
+            found = self._cleaned(on_device, photo, found)
         self.kernels = found.kernels if not self._remarks else self.kernels
-        left = float((found.trust < 0.25).mean())
         if found.reason:
             self._remark(f"left as it is, because {found.reason}")
             return image
-        partly = f"about {min(0.9, round(left, 1)):.0%} is left as it is, because removing a blur would not help there"
+        left = float((found.trust < 0.25).mean())
+        partly = f"about {min(0.9, round(left, 1)):.0%} is left as it is, because it is sharp or cannot be helped"
         self._remark(partly if left > 0.1 else "")
-        sharper, trust = (torch.from_numpy(x).permute(2, 0, 1)[None].to(image.device) for x in found[:2])
-        bounded = sharper.clamp(0, 1)  # as in training; what lies beyond is added again
-        cleaned = network(bounded) if self.psf is None else torch.cat([network(x) for x in bounded.split(1, 1)], 1)
-        return cleaned.sub_(bounded).mul_(trust).add_(sharper)
+        return torch.from_numpy(found.image).permute(2, 0, 1)[None].to(image.device)
+
+    def _cleaned(self, network: Callable[[Tensor], Tensor], photo: np.ndarray, found: Deconvolution) -> Deconvolution:
+        """With the network's change wherever the deconvolution is trusted."""
+
+        def change(channels: slice) -> np.ndarray:
+            bounded = found.image[..., channels].clip(0, 1)
+            if self.takes_photo:
+                return applied(network, bounded, photo[..., channels])[0] - bounded
+            return network(torch.from_numpy(bounded).permute(2, 0, 1)[None])[0].permute(1, 2, 0).cpu().numpy() - bounded
+
+        groups = [slice(None)] if self.psf is None else [slice(x, x + 1) for x in range(photo.shape[2])]
+        return found._replace(image=found.image + found.trust * np.dstack([change(group) for group in groups]))
 
     def picture(self) -> np.ndarray:
         """The kernels of the file's first plane, as ``(H, W, 1)`` of 8 bits."""

@@ -96,7 +96,7 @@ class Restorer:
         if self.inputs.get("deconvolved"):
             from ssmlab.inference.deblur import Deblurring  # only now, as it brings much of SciPy
 
-            self.deblurring = Deblurring()
+            self.deblurring = Deblurring(getattr(network, "takes_photo", False))
 
     @property
     def _parallel(self) -> bool:
@@ -299,6 +299,7 @@ class Restorer:
 
         restore = self.adapt(self._restored, read, height, width, quick) if self.adapt else self._any_channels
         if self.deblurring:
+            restore = self._restored if self.deblurring.takes_photo else restore
             restore = partial(self.deblurring, partial(self._in_tiles, restore))
         if strength == 1:
             return restore

@@ -26,6 +26,7 @@ from tests.layouts import picture, save
 SHARP = cv2.resize(skimage.data.astronaut()[:384], (192, 144), interpolation=cv2.INTER_AREA)
 KERNEL = tremor_kernel(9, np.random.default_rng(1))
 SHAKEN = as_bytes(exposed(to_float(SHARP), KERNEL, 2.2))
+TINY = ["model.widths=[8,8]", "model.depths=[1,1]", "model.scans=0"]
 
 
 def psnr(result, target=SHARP):
@@ -202,7 +203,10 @@ def test_pairs_are_deconvolved_once_and_their_model_knows_it(monkeypatch):
 @pytest.mark.parametrize(
     ("settings", "key"),
     [
-        (["experiment=built_in_deblur", "model.block=residual", "model.width=4", "data.crop=16"], "test/psnr"),
+        (
+            ["experiment=built_in_deblur", *TINY, "task.crop=32", "task.crops=2", "data.crop=48", "data.draws=1"],
+            "test/psnr",
+        ),
         (["experiment=built_in_deblur_judge", "model.width=8", "data.crop=48"], "test/benefit_error"),
     ],
 )

@@ -1,7 +1,6 @@
-"""Clean photos with synthetic shake, to train the two networks of the built-in ``deblur`` method."""
+"""Clean photos with synthetic shake, to train the judge of the built-in ``deblur`` method."""
 
 from dataclasses import dataclass
-from typing import Any
 
 import cv2
 import numpy as np
@@ -16,11 +15,9 @@ from ssmlab.data.sampling import seeded
 from ssmlab.deconvolution import kernels
 from ssmlab.deconvolution.estimation import Search, estimate, improved, reduced
 from ssmlab.deconvolution.judge import CELL, cell_errors, evidence
-from ssmlab.deconvolution.solver import DEVELOPED, LINEAR, Blur, deconvolved
+from ssmlab.deconvolution.solver import DEVELOPED, LINEAR, Blur
 from ssmlab.io.images import to_tensor
 from ssmlab.scoring.shifts import at_best_shift
-
-_CONTEXT = 14  # pixels around a crop that its deconvolution sees
 
 
 @dataclass(kw_only=True, eq=False)
@@ -49,28 +46,6 @@ class ShakenPhotos(Photos):
         crop = cv2.resize(crop, (side, side), interpolation=cv2.INTER_AREA if cut > side else cv2.INTER_CUBIC)
         crop = np.rot90(np.atleast_3d(crop), int(random.integers(4)))[:: random.choice([-1, 1])]
         return exposure.as_scene(np.ascontiguousarray(crop), random)
-
-
-@dataclass(kw_only=True, eq=False)
-class DeconvolvedPhotos(ShakenPhotos):
-    """Shaken photos that were deconvolved by a slightly wrong kernel, and their sharp scenes.
-
-    The estimator's own kernels would not do. Some of them are failures, from which a network learns to hedge.
-    """
-
-    def model_inputs(self) -> dict[str, Any]:
-        return super().model_inputs() | {"deconvolved": True}
-
-    def shaken(self, entry: Pair, split: str, side: int, random: Random) -> Item:
-        kernel, gamma = exposure.random_kernel(self.blur_length, random), exposure.random_gamma(random)
-        reach = len(kernel) // 2
-        scene = self.scene(entry, split, side + 2 * (_CONTEXT + reach), random)
-        scene = scene.mean(2, keepdims=True) if random.random() < 0.3 else scene
-        photo = exposure.recorded(_inside(exposure.exposed(scene, kernel, gamma), reach), random)
-        developed = (gamma > 1) != (random.random() < 0.05)
-        result = deconvolved(photo, Blur(misjudged(kernel, random), DEVELOPED if developed else LINEAR), False)
-        images = {"degraded": _inside(result, _CONTEXT), "clean": _inside(scene, _CONTEXT + reach)}
-        return {key: to_tensor(x.clip(0, 1)).expand(self.channels, -1, -1) for key, x in images.items()}
 
 
 @dataclass(kw_only=True, eq=False)

@@ -1,0 +1,96 @@
+"""Weigh a ``DeblurNet``'s opinions: of a kernel, of a deconvolution, and of where a photo is blurred at all."""
+
+from collections.abc import Callable
+
+import cv2
+import numpy as np
+import torch
+from torch import Tensor
+
+from ssmlab.deconvolution import kernels
+from ssmlab.deconvolution.fourier import Array
+from ssmlab.deconvolution.pipeline import UNSURE, Deconvolution, left
+from ssmlab.deconvolution.regions import Area, judging_scale
+from ssmlab.deconvolution.solver import luma
+
+Network = Callable[[Tensor], Tensor]  # six channels to six, of any size
+_CELL = 8  # pixels
+_NEARBY = 10  # cells: the deviation of a neighbourhood
+# Each pair has the values at which none and all of the network's change is kept.
+_SLIGHT, _CLEAR = (0.25, 0.4), (0.45, 0.6)  # sizes of blur, as the network gives them
+_SHARPER = (1.03, 1.1)  # the edges' gain in energy, which a slight blur needs: a rough texture may be taken for noise
+_VISIBLE = (1.2 / 255) ** 2  # a neighbourhood's mean squared change
+_CONFIRMING = 0.5  # the least share of a kernel's size that the network must see in the photo alone
+_KEPT = (0.78, 0.92)  # shares of a deconvolution that the network keeps, at which it counts half and wholly
+
+
+def applied(network: Network, deconvolution: Array, photo: Array) -> tuple[Array, Array]:
+    """Return the result for ``(H, W, 1 or 3)`` images, and the size of the blur in each cell."""
+    both = torch.empty(1, 6, *photo.shape[:2])
+    both[0, :3], both[0, 3:] = (torch.from_numpy(x).permute(2, 0, 1) for x in (deconvolution, photo))
+    planes = network(both.clamp_(0, 1))[0].cpu().numpy()
+    result = cv2.merge(list(planes[:3])) if photo.shape[2] == 3 else planes[:3].mean(0)[..., None]
+    return result, _cells(planes[3])
+
+
+def _cells(plane: Array) -> Array:
+    return cv2.resize(plane, [-(-side // _CELL) for side in plane.shape[::-1]], interpolation=cv2.INTER_AREA)
+
+
+def _change(result: Array, photo: Array) -> Array:
+    """In brightness, and without the finest detail, which is mostly noise."""
+    return cv2.GaussianBlur(luma(result).clip(0, 1) - luma(photo).clip(0, 1), (0, 0), 1)
+
+
+def _edges(plane: Array) -> Array:
+    """The energy of the edges in each cell."""
+    return _cells(cv2.Laplacian(cv2.GaussianBlur(plane, (0, 0), 1.5), -1) ** 2) + 1e-12
+
+
+def _nearby(cells: Array) -> Array:
+    return cv2.GaussianBlur(cells, (0, 0), _NEARBY)
+
+
+def sees_motion(network: Network, photo: Array, found: Deconvolution) -> bool:
+    """Whether the network, given the photo alone, sees the path that was estimated. Fibres can fool an estimate.
+
+    It cannot tell defocus from a soft scene, so a round kernel passes.
+    """
+    used = [kernel for row in found.kernels for kernel in row if len(kernel) > 1]
+    kernel, (across, along) = used[0], kernels.spreads(used[0])
+    if any(x is not kernel for x in used) or along < 1.3 * across:
+        return True
+    scale = judging_scale(kernel)
+    window = np.ascontiguousarray(Area(np.ascontiguousarray(luma(photo))).view(scale, kernels.IDENTITY))
+    seen = np.average(applied(network, window[..., None], window[..., None])[1], weights=_edges(window))
+    return bool(seen > _CONFIRMING * np.log1p(scale * np.hypot(across, along)) / 2)
+
+
+def reviewed(network: Network, photo: Array, found: Deconvolution) -> Deconvolution:
+    """Put the network's result in place of a deconvolution. It may restore what that left, and leave what that changed.
+
+    Where the network undoes much of a deconvolution, its result for the photo alone counts as much.
+    """
+    if not found.reason and not sees_motion(network, photo, found):
+        found = left(photo, UNSURE)
+    result, sizes = applied(network, found.image, photo)
+    if not found.reason:
+        offered = _change(found.image, photo)
+        kept = np.vdot(_change(result, photo), offered) / (np.vdot(offered, offered) + 1e-12)
+        if share := float(np.interp(kept, _KEPT, (0.5, 0))):
+            result += share * (applied(network, photo, photo)[0] - result)
+    trust = np.maximum(cv2.resize(_trust(result, photo, sizes), photo.shape[1::-1])[..., None], found.trust)
+    if not trust.any():
+        return found
+    result -= photo.clip(0, 1)
+    result *= trust
+    return Deconvolution(np.add(result, photo, out=result), trust, found.kernels)
+
+
+def _trust(result: Array, photo: Array, sizes: Array) -> Array:
+    """For each cell, from 0 to 1: whether the network sees a blur nearby. It is all 0 if no change would show."""
+    change = _cells(_change(result, photo) ** 2) + 1e-9
+    after, before = (_nearby(_edges(luma(x))) for x in (result, photo))
+    slight, clear = (np.interp(_nearby(sizes * change) / _nearby(change), x, (0, 1)) for x in (_SLIGHT, _CLEAR))
+    trust = np.maximum(clear, slight * np.interp(after / before, _SHARPER, (0, 1))).astype(np.float32)
+    return trust * (_nearby(trust**2 * change).max() > _VISIBLE)
