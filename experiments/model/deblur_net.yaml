@@ -9,7 +9,7 @@ model:
   recurrence: true
 
 task:
-  _target_: ssmlab.tasks.deblurring.SceneDeblurring
+  _target_: ssmlab.tasks.SceneDeblurring
   crop: 160
   crops: 48
   kept: 3000

@@ -90,10 +90,10 @@ def _nearby(maps: Tensor, radius: int) -> Tensor:
 
 @cache
 def _shipped() -> Judge:
-    with torch.device("meta"):
+    with torch.random.fork_rng(devices=[]):
         network = Judge()
-    network.load_state_dict(safetensors.torch.load_file(WEIGHTS), assign=True)
-    return network.float().eval()
+    network.load_state_dict(safetensors.torch.load_file(WEIGHTS))
+    return network.eval()
 
 
 @torch.no_grad()

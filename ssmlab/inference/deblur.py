@@ -6,6 +6,7 @@ from os import PathLike
 from pathlib import Path
 from typing import Any
 
+import cv2
 import numpy as np
 import torch
 from torch import Tensor
@@ -13,10 +14,11 @@ from torch import Tensor
 from ssmlab.deconvolution import kernels
 from ssmlab.deconvolution.pipeline import SMALL, Deconvolution, deconvolve
 from ssmlab.errors import UserError
-from ssmlab.inference.deblur_review import applied, reviewed
+from ssmlab.inference.deblur_review import applied, as_trained, reviewed
 from ssmlab.io.images import read_planes
 
 LARGEST_PSF = 512  # pixels a side
+_LIGHT_WINDOW = 25  # pixels
 _PSF_REMEDY = "Give a bright spot or path on a dark ground."
 
 
@@ -85,15 +87,19 @@ class Deblurring:
 
     def _cleaned(self, network: Callable[[Tensor], Tensor], photo: np.ndarray, found: Deconvolution) -> Deconvolution:
         """With the network's change wherever the deconvolution is trusted."""
+        shown = as_trained(photo, found) if self.takes_photo else photo
 
         def change(channels: slice) -> np.ndarray:
             bounded = found.image[..., channels].clip(0, 1)
             if self.takes_photo:
-                return applied(network, bounded, photo[..., channels])[0] - bounded
+                return applied(network, bounded, shown[..., channels])[0] - bounded
             return network(torch.from_numpy(bounded).permute(2, 0, 1)[None])[0].permute(1, 2, 0).cpu().numpy() - bounded
 
         groups = [slice(None)] if self.psf is None else [slice(x, x + 1) for x in range(photo.shape[2])]
-        return found._replace(image=found.image + found.trust * np.dstack([change(group) for group in groups]))
+        changes = np.dstack([change(group) for group in groups])
+        if self.psf is not None:  # so that measured light is moved, and not added or lost
+            changes -= cv2.blur(changes, (_LIGHT_WINDOW,) * 2, borderType=cv2.BORDER_REFLECT).reshape(changes.shape)
+        return found._replace(image=found.image + found.trust * changes)
 
     def picture(self) -> np.ndarray:
         """The kernels of the file's first plane, as ``(H, W, 1)`` of 8 bits."""

@@ -21,20 +21,23 @@ _SLIGHT, _CLEAR = (0.25, 0.4), (0.45, 0.6)  # sizes of blur, as the network give
 _SHARPER = (1.03, 1.1)  # the edges' gain in energy, which a slight blur needs: a rough texture may be taken for noise
 _VISIBLE = (1.2 / 255) ** 2  # a neighbourhood's mean squared change
 _CONFIRMING = 0.5  # the least share of a kernel's size that the network must see in the photo alone
-_KEPT = (0.78, 0.92)  # shares of a deconvolution that the network keeps, at which it counts half and wholly
+_UNEVEN = (0.17, 0.23)  # deviations of the blur over the frame, over its size, from which one kernel is doubted
+_ABLE = (0.25, 0.45)  # the change that the network makes alone, over that with the deconvolution
+_MOST_ALONE = 0.7  # the share of its result for the photo alone, when both of those are reached
+_LONGEST_KNOWN, _STAND_IN = 44, 25  # pixels: the longest kernel in training, and what a longer one is shown as
 
 
 def applied(network: Network, deconvolution: Array, photo: Array) -> tuple[Array, Array]:
-    """Return the result for ``(H, W, 1 or 3)`` images, and the size of the blur in each cell."""
+    """Return the result for ``(H, W, 1 or 3)`` images, and the blur in each cell."""
     both = torch.empty(1, 6, *photo.shape[:2])
     both[0, :3], both[0, 3:] = (torch.from_numpy(x).permute(2, 0, 1) for x in (deconvolution, photo))
     planes = network(both.clamp_(0, 1))[0].cpu().numpy()
     result = cv2.merge(list(planes[:3])) if photo.shape[2] == 3 else planes[:3].mean(0)[..., None]
-    return result, _cells(planes[3])
+    return result, cv2.merge([_cells(x) for x in planes[3:]])
 
 
 def _cells(plane: Array) -> Array:
-    return cv2.resize(plane, [-(-side // _CELL) for side in plane.shape[::-1]], interpolation=cv2.INTER_AREA)
+    return cv2.resize(plane, [-(-side // _CELL) for side in plane.shape[1::-1]], interpolation=cv2.INTER_AREA)
 
 
 def _change(result: Array, photo: Array) -> Array:
@@ -62,26 +65,45 @@ def sees_motion(network: Network, photo: Array, found: Deconvolution) -> bool:
         return True
     scale = judging_scale(kernel)
     window = np.ascontiguousarray(Area(np.ascontiguousarray(luma(photo))).view(scale, kernels.IDENTITY))
-    seen = np.average(applied(network, window[..., None], window[..., None])[1], weights=_edges(window))
+    seen = np.average(applied(network, window[..., None], window[..., None])[1][..., 0], weights=_edges(window))
     return bool(seen > _CONFIRMING * np.log1p(scale * np.hypot(across, along)) / 2)
+
+
+def as_trained(photo: Array, found: Deconvolution) -> Array:
+    """The photo, or for a long kernel the deconvolution with a shorter blur. The network rejects others."""
+    kernel = max((kernel for row in found.kernels for kernel in row), key=kernels.length)
+    if kernels.length(kernel) <= _LONGEST_KNOWN:
+        return photo
+    shorter = kernels.resampled(kernel, _STAND_IN / kernels.length(kernel))
+    return cv2.filter2D(found.image.clip(0, 1), -1, shorter[::-1, ::-1]).reshape(photo.shape)
+
+
+def _unevenness(blur: Array, photo: Array) -> float:
+    weights = np.sqrt(_edges(luma(photo))).ravel()
+    mean = np.average(cells := blur.reshape(-1, 3), 0, weights)
+    return float(np.sqrt(np.average(((cells - mean) ** 2).sum(1), weights=weights)) / max(mean[0], 0.1))
 
 
 def reviewed(network: Network, photo: Array, found: Deconvolution) -> Deconvolution:
     """Put the network's result in place of a deconvolution. It may restore what that left, and leave what that changed.
 
-    Where the network undoes much of a deconvolution, its result for the photo alone counts as much.
+    Where the blur is uneven, as with a moving subject, its result for the photo alone counts most.
     """
     if not found.reason and not sees_motion(network, photo, found):
         found = left(photo, UNSURE)
-    result, sizes = applied(network, found.image, photo)
-    if not found.reason:
-        offered = _change(found.image, photo)
-        kept = np.vdot(_change(result, photo), offered) / (np.vdot(offered, offered) + 1e-12)
-        if share := float(np.interp(kept, _KEPT, (0.5, 0))):
-            result += share * (applied(network, photo, photo)[0] - result)
-    trust = np.maximum(cv2.resize(_trust(result, photo, sizes), photo.shape[1::-1])[..., None], found.trust)
+    shown = as_trained(photo, found)
+    result, blur = applied(network, found.image, shown)
+    if not found.reason and shown is photo and (uneven := np.interp(_unevenness(blur, photo), _UNEVEN, (0, 1))):
+        alone = applied(network, photo, photo)[0]
+        able = np.interp(_change(alone, photo).std() / (_change(result, photo).std() + 1e-9), _ABLE, (0, 1))
+        result = cv2.addWeighted(result, 1 - (share := _MOST_ALONE * uneven * able), alone, share, 0).reshape(
+            photo.shape
+        )
+        del alone
+    trust = np.maximum(cv2.resize(_trust(result, photo, blur[..., 0]), photo.shape[1::-1])[..., None], found.trust)
     if not trust.any():
         return found
+    del shown
     result -= photo.clip(0, 1)
     result *= trust
     return Deconvolution(np.add(result, photo, out=result), trust, found.kernels)

@@ -53,8 +53,8 @@ class DeblurNet(UNet):
 
     Given six channels, it takes them as a deconvolution and then its photo. It goes back to the photo where the
     kernel was wrong, as on something that moved by itself, and removes the blur and the noise that are left. It
-    then returns six too: the sharp image, and the photo's blur at each pixel. That is a size, log(1 + r) / 2 for a kernel
-    whose root-mean-square radius is r, and that size times the cosine and the sine of twice the blur's direction.
+    then returns six too: the sharp image, and the photo's blur at each pixel. That is a size, log(1 + r) / 2 for a
+    kernel whose root-mean-square radius is r, and that size times the cosine and the sine of twice its direction.
 
     Args:
         block: ``plus`` makes the U-Net a ``CUMambaPlus`` that starts at half resolution. The others make it a

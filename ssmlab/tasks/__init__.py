@@ -1,6 +1,7 @@
 """One LightningModule for each task. Each takes the network as its first argument."""
 
 from ssmlab.tasks.base import Task, TaskSettings
+from ssmlab.tasks.deblurring import SceneDeblurring
 from ssmlab.tasks.disentanglement import Disentanglement
 from ssmlab.tasks.evaluation import Evaluation, Testing
 from ssmlab.tasks.registration import Registration
@@ -12,6 +13,7 @@ __all__ = [
     "Evaluation",
     "Registration",
     "Restoration",
+    "SceneDeblurring",
     "SelfSupervisedDenoising",
     "Task",
     "TaskSettings",

@@ -76,7 +76,9 @@ class SceneDeblurring(Restoration):
         return [f"each step took {self.crops} crops of {self.crop} px from the latest {self.kept} scenes"]
 
     def evaluate(self, item: Item, testing: bool) -> Evaluation:
-        """PSNR stops at 50 dB, or the scenes that were sharp already would decide the mean."""
+        """On synthetic scenes PSNR stops at 50 dB, or those that were sharp already would decide the mean."""
         found = super().evaluate(item, testing)
+        if "blur" not in item:
+            return found
         capped = {key: -10 * math.log10(10 ** (-found.scores[key] / 10) + 1e-5) for key in ("psnr", "input_psnr")}
         return found._replace(scores=found.scores | capped)

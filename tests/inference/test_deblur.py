@@ -1,3 +1,4 @@
+import warnings
 from pathlib import Path
 
 import cv2
@@ -16,6 +17,7 @@ from ssmlab.deconvolution import kernels, pipeline, regions
 from ssmlab.deconvolution.judge import judge
 from ssmlab.deconvolution.solver import DEVELOPED, LINEAR, Blur
 from ssmlab.errors import UserError
+from ssmlab.inference.deblur_review import sees_motion
 from ssmlab.io.images import to_float, to_tensor
 from ssmlab.scoring.protocols import score
 from ssmlab.store.built_in import WEIGHTS_FOLDER
@@ -50,6 +52,29 @@ def test_the_command_sharpens_a_shaken_photo_and_says_why_it_leaves_the_others(c
     notes = capsys.readouterr().err
     assert f"sharp.png: left as it is, because {pipeline.SHARP}" in notes and pipeline.SMALL in notes
     assert "shaken.png" not in notes
+
+
+def test_a_subject_that_moved_is_sharpened_and_its_still_background_is_not_harmed():
+    sharp, opacity = to_float(SHARP), np.zeros((144, 192, 1), np.float32)
+    opacity[20:120, 20:110] = 1
+    background, line = (
+        to_float(cv2.resize(skimage.data.coffee(), (192, 144), interpolation=cv2.INTER_AREA)),
+        np.eye(7) / 7,
+    )
+    photo, still = (
+        as_bytes(x[..., :3] + (1 - x[..., 3:]) * background)
+        for x in (exposed(np.dstack([sharp * opacity, opacity]), kernel, 1) for kernel in (line, kernels.IDENTITY))
+    )
+    with warnings.catch_warnings(action="ignore"):
+        result = ssmlab.restore(photo, "deblur")
+    assert psnr(result, still) > psnr(photo, still) + 1
+    assert score(to_float(result[:, 130:]), to_float(still[:, 130:]), "gaussian").psnr > 38
+
+
+def test_a_path_that_the_network_cannot_see_in_the_photo_is_refused():
+    network = ssmlab.load("deblur").requires_grad_(False)
+    for photo, seen in ((to_float(SHAKEN), True), (to_float(SHARP), False)):
+        assert sees_motion(network, photo, pipeline.left(photo, "")._replace(kernels=[[KERNEL]])) == seen
 
 
 def test_python_warns_of_a_photo_that_it_leaves():
