@@ -48,8 +48,8 @@ BUILT_INS = {
     ),
     "deblur": BuiltIn(
         "restoration",
-        "Estimates camera shake or defocus of up to about 100 px, and removes it. A photo that is sharp, or that it "
-        "cannot help, is left as it is. docs/deblurring.md gives its data, scores and limits.",
+        "Removes camera shake or defocus of up to about 100 px, and lessens a moving subject's blur. A photo that is "
+        "sharp, or that it cannot help, is left as it is. docs/deblurring.md gives its data, scores and limits.",
         WEIGHTS_FOLDER / "deblur.safetensors",
     ),
     "multimodal": BuiltIn(
