@@ -17,8 +17,8 @@ Network = Callable[[Tensor], Tensor]  # six channels to six, of any size
 _CELL = 8  # pixels
 _NEARBY = 10  # cells: the deviation of a neighbourhood
 # Each pair has the values at which none and all of the network's change is kept.
-_SLIGHT, _CLEAR = (0.25, 0.4), (0.45, 0.6)  # sizes of blur, as the network gives them
-_SHARPER = (1.03, 1.1)  # the edges' gain in energy, which a slight blur needs: a rough texture may be taken for noise
+_SIZES = (0.25, 0.4)  # of the blur, as the network gives them
+_SHARPER = (1.03, 1.1)  # the edges' gain in energy. Below that it only smooths, and may take a texture for noise
 _VISIBLE = (1.2 / 255) ** 2  # a neighbourhood's mean squared change
 _CONFIRMING = 0.5  # the least share of a kernel's size that the network must see in the photo alone
 _UNEVEN = (0.17, 0.23)  # deviations of the blur over the frame, over its size, from which one kernel is doubted
@@ -110,9 +110,9 @@ def reviewed(network: Network, photo: Array, found: Deconvolution) -> Deconvolut
 
 
 def _trust(result: Array, photo: Array, sizes: Array) -> Array:
-    """For each cell, from 0 to 1: whether the network sees a blur nearby. It is all 0 if no change would show."""
+    """For each cell, from 0 to 1: whether the network sees a blur and sharpens it. All is 0 if nothing would show."""
     change = _cells(_change(result, photo) ** 2) + 1e-9
     after, before = (_nearby(_edges(luma(x))) for x in (result, photo))
-    slight, clear = (np.interp(_nearby(sizes * change) / _nearby(change), x, (0, 1)) for x in (_SLIGHT, _CLEAR))
-    trust = np.maximum(clear, slight * np.interp(after / before, _SHARPER, (0, 1))).astype(np.float32)
+    trust = np.interp(_nearby(sizes * change) / _nearby(change), _SIZES, (0, 1)).astype(np.float32)
+    trust *= np.interp(after / before, _SHARPER, (0, 1))
     return trust * (_nearby(trust**2 * change).max() > _VISIBLE)
