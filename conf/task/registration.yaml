@@ -13,7 +13,7 @@ task:
   guidance: mi # or decoded, as in InMIR
   similarity: auto # mse, mind or mutual_information
   roi_mask: true
-  roi_only: false # true: Eq. 5 counts only the mask, and each pair alike
+  roi_only: false # true: Eq. 5 is a mean over each pair's mask, however small
   mask_borders: false # leave out of Eq. 5 what no field can match
 
 optimizer:

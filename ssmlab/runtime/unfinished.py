@@ -112,6 +112,8 @@ def _choices(plan: Plan, folder: RunFolder, record: Record, changed: Identity) -
 
 def _continuation(plan: Plan, folder: RunFolder, record: Record, changed: Identity) -> str:
     """Return the sentence and command that continue a run as it began, or nothing if no command can."""
+    if "model._target_" in changed and any(x.startswith("model.") for x in plan.identity.keys() - record.identity):
+        return " To continue that run, give the model that it began with."  # its class would refuse this one's settings
     overrides = as_overrides(changed, record.identity)
     if any(key.startswith("code.") for key in changed):
         overrides.append(f"code_dir={literal(str(folder.code))}")

@@ -69,7 +69,8 @@ class Registration(PairTask):
             follow the teacher's R_x and R_y, and the gradient also reaches the field through the teacher.
         similarity: ``mse`` is Eq. 5, and needs an aligned copy. ``auto`` is that where there is one, and else ``mind``.
         roi_mask: Whether Eq. 5 uses the data's mask.
-        roi_only: Eq. 5 is the mean under each pair's mask alone, so that small objects count as much as large ones.
+        roi_only: Eq. 5 is a mean over each pair's mask, so that small objects count as much as large ones.
+            A pixel outside the mask counts a hundredth.
         mask_borders: Eq. 5 leaves out the pixels that the warp brings in from outside the moving image, and the false
             borders that the data drew on it. No field can match either.
     """

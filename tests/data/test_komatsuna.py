@@ -5,6 +5,7 @@ import torch
 from PIL import Image
 
 from ssmlab.data import Komatsuna
+from ssmlab.data.division import LISTED_LEAK
 from ssmlab.errors import UserError
 from ssmlab.metrics.registration import interior, ncc
 from ssmlab.ops.warp import warp
@@ -83,6 +84,29 @@ def test_what_is_wrong_is_named(root):
     Image.new("RGB", (32, 32)).save(root / "multi_label" / "label_01_02_000_03.jpg")
     with pytest.raises(UserError, match="is a JPEG"):
         found(root)
+
+
+def listing(root, **splits):
+    """A split file with one pair of the first camera for each split, given as its plant and its two hours."""
+    rows = [f"{split},plant_{plant}_camera_0_d0h{a}_to_d0h{b}" for split, (plant, a, b) in splits.items()]
+    (root / "split.csv").write_text("\n".join(["split,name", *rows]))
+    return root / "split.csv"
+
+
+@pytest.mark.parametrize("track", [False, True])
+def test_the_frames_that_tracking_passes_count_as_trained_on(root, track):
+    data = found(root, track=track, split_file=listing(root, train=(0, 0, 12), val=(1, 0, 4), test=(0, 4, 8)))
+    assert (LISTED_LEAK in data.notes) == track
+    assert (data.splits["test"][0].moving.image.hash in data.seen()) == track
+
+
+def test_a_frame_that_only_tracking_reads_is_checked_before_training(root):
+    split = listing(root, train=(0, 0, 12), val=(1, 0, 4), test=(2, 0, 4))
+    between = root / "multi_plant" / "rgb_00_00_000_01.png"
+    Image.open(between).resize((64, 64)).save(between)
+    found(root, split_file=split)
+    with pytest.raises(UserError, match=r"rgb_00_00_000_01\.png is 64x64"):
+        found(root, split_file=split, track=True)
 
 
 @pytest.mark.parametrize("settings", [{"augment": False}, {"augment": True}, {"crop": 24}], ids=str)

@@ -7,6 +7,7 @@ from ssmlab.data.registration.deform import random_field, random_views
 from ssmlab.data.registration.image_pairs import AlignedPairs, RoadScene
 from ssmlab.data.registration.msu_pid import MSUPID
 from ssmlab.data.registration.roi import roi_mask
+from ssmlab.data.registration.synthetic_plants import SyntheticPlants
 from ssmlab.errors import UserError
 from ssmlab.io.images import to_tensor
 from ssmlab.metrics.registration import folded_share, ncc, weighted_dice
@@ -46,10 +47,17 @@ def test_the_reconstruction_of_msu_pid(tmp_path):
     assert not {pair.scene for pair in data.splits["train"]} & {pair.scene for pair in data.splits["val"]}
     assert set(data.sample(0)) == {"moving", "fixed", "aligned", "mask"}
     assert set(data.evaluation_item(data.splits["val"][0], "val")) == {"moving", "fixed", "aligned"}
-    assert not any(frame.labels for pair in data.splits["train"] for frame in pair.course)
     item = data.evaluation_item(data.splits["test"][-1], "test")
     assert item["fixed_labels"].unique().tolist() == [0, 2, 3, 4]
     assert weighted_dice(item["moving_labels"], item["fixed_labels"]) > 0.9  # each modality was cut by its own box
+
+
+def test_tracking_passes_over_the_labelled_frames_that_the_papers_split_tests_on(tmp_path):
+    data = SyntheticPlants(root=tmp_path, plants=3, days=1, paper_split=True, train_pairs=30, track=True)
+    data.discover()
+    tracked = {frame.image.path for pair in data.splits["train"] for frame in pair.course}
+    assert max(len(pair.course) for pair in data.splits["train"]) == 4  # hours 10, 11, 14 and 18, but not 12 or 16
+    assert not tracked & {source.path for pair in data.splits["test"] for source in pair.sources}
 
 
 def test_the_papers_split_and_another_name_pattern(tmp_path):

@@ -91,6 +91,26 @@ def test_a_changed_recipe_prints_the_command_that_resumes(stored, capsys):
     assert "Resuming from step 3." in capsys.readouterr().out and record(folder)["finished"]
 
 
+@pytest.mark.parametrize("stored", [2], indirect=True)
+def test_a_new_recipe_names_the_unfinished_run_of_the_old_one_and_its_command(stored, capsys):
+    folder = folder_of("mambareg_plus", "unfinished")
+    Path("conf/experiment").mkdir(parents=True, exist_ok=True)
+    Path("conf/experiment/newer.yaml").write_text(
+        "# @package _global_\ntask: {smoothness_weight: 0.3}\noptimizer: {_target_: ssmlab.training.Muon}\n"
+    )
+    run("--config-dir", "conf", *stored["commands"]["mambareg_plus"], "experiment=newer", "runs_dir=unfinished")
+    told = capsys.readouterr().out.partition(f"{folder} is unfinished")[2]
+    run(*shlex.split(told.partition("python -m ssmlab.run ")[2].splitlines()[0]))
+    assert "Resuming from step 3." in capsys.readouterr().out and record(folder)["finished"]
+
+
+@pytest.mark.parametrize("stored", [2], indirect=True)
+def test_no_command_is_printed_that_gives_one_network_the_settings_of_another(stored):
+    data = [argument for argument in stored["commands"]["mambareg_plus"] if argument.startswith("data")]
+    message = refusal(run, "model=mambareg_small", *data, f"run_dir={folder_of('mambareg_plus', 'unfinished')}")
+    assert message.endswith("give the model that it began with.")
+
+
 def test_a_test_takes_the_tasks_settings_from_the_folder(stored):
     folder = folder_of("shift", "finished")
     data = "data=aligned_pairs", "data.root=pairs"

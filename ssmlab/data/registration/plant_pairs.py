@@ -3,7 +3,7 @@
 import itertools
 import math
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import lru_cache, reduce
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -69,12 +69,16 @@ class PlantPair:
     course: tuple[Frame, ...]  # the moving modality at each time from the moving frame's to the fixed one's
 
     @property
+    def frames(self) -> tuple[Frame, ...]:
+        return self.moving, self.fixed, self.aligned, *self.course
+
+    @property
     def sources(self) -> list[ImageFile]:
-        return [frame.image for frame in (self.moving, self.fixed, self.aligned)]
+        return [frame.image for frame in self.frames]
 
     @property
     def hashes(self) -> list[str]:
-        return [source.hash for source in self.sources]
+        return [frame.image.hash for frame in (self.moving, self.fixed, self.aligned)]
 
 
 def pair_frames(
@@ -96,7 +100,7 @@ def pair_frames(
     frames = {time: list(map(Frame, images[time], labels.get(time, (None, None)), boxes)) for time in counts}
 
     def course(start: Time, end: Time) -> tuple[Frame, ...]:
-        """A training pair's course leaves out the labelled frames if those are kept for the test."""
+        """An unlabelled pair's course leaves out the labelled frames, which may be kept for the test."""
         times = [t for t in frames if min(start, end) <= t <= max(start, end) and (t in labels) == (end in labels)]
         return tuple(frames[time][0] for time in sorted(times, reverse=start > end))
 
@@ -142,6 +146,13 @@ class PlantPairs(RegistrationData[PlantPair]):
     def set_crop(self, side: int) -> None:
         self.crop = side
 
+    def _find(self, training: bool) -> dict[str, list[PlantPair]]:
+        """Only pairs that are tracked keep their course, whose frames are then checked and count as trained on."""
+        return {
+            split: pairs if self.track and split == "train" else [replace(pair, course=()) for pair in pairs]
+            for split, pairs in super()._find(training).items()
+        }
+
     def draw(self, pool: list[PlantPair], count: int) -> list[PlantPair]:
         """Choose at most ``count`` of the pairs, by ``split_seed``."""
         return [pool[i] for i in sorted(seeded("pairs", self.split_seed).permutation(len(pool))[:count])]
@@ -151,7 +162,7 @@ class PlantPairs(RegistrationData[PlantPair]):
         return entry.aligned
 
     def check(self, entry: PlantPair) -> None:
-        for frame in (entry.moving, entry.fixed, entry.aligned):
+        for frame in entry.frames:
             _check_frame(frame, frame.image.hash)
 
     def tables(self) -> dict[str, list[dict[str, str]]]:
