@@ -23,7 +23,7 @@ def find_tint(windows: np.ndarray) -> np.ndarray | None:
     if steps.shape[1] < 256:
         return None
     strongest = steps[np.square(steps).sum(1).argmax()]
-    tint = steps @ strongest / (strongest @ strongest)
+    tint = (steps * strongest).sum(1) / np.square(strongest).sum()  # BLAS would leave threads spinning beside torch's
     pixels = windows.swapaxes(0, 1).reshape(3, -1)[:, ::3]
     rest = pixels - tint[:, None] * pixels[tint.argmax()]
     rest = np.nanquantile(np.abs(rest - np.nanmedian(rest, axis=1, keepdims=True)), 0.97, axis=1)
