@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass, replace
 from functools import cached_property
+from itertools import product
 
 import cv2
 import numpy as np
@@ -19,6 +20,7 @@ _MOST_CELLS = 1536  # along the whole fixed image
 _CLEAR, _BETTER = 0.85, 0.15  # a shifted window's correlation, and its lead over the window as it lies
 _LEAST_CELLS, _LEAST_SHARE = 12, 0.01  # of a region, and of the contrast in it
 _SLACK = 0.2  # added to what a correlation lacks, or trifles would count where it lacks little
+_RADII, _THICKER_SHARE = (1, 2, 3, 4, 5, 7), 0.8  # samples of widening, and how much of the misfit one must mend
 _MOST_REGIONS = 8
 _DOUBTED_SHARE = 0.15
 _PLACES = ("top left", "top", "top right"), ("left", "middle", "right"), ("bottom left", "bottom", "bottom right")
@@ -81,14 +83,15 @@ class View:
     @cached_property
     def correlation(self) -> np.ndarray:
         """For each cell, the correlation of the edges' directions as they lie."""
-        return self._best_within(0)
+        return self._best_within(self._edges[0], 0)
 
     @cached_property
     def _best(self) -> np.ndarray:
-        return self._best_within(self.reach)
+        return self._best_within(self._edges[0], self.reach)
 
-    def _best_within(self, reach: int) -> np.ndarray:
-        moving, fixed = self._edges
+    def _best_within(self, moving: np.ndarray, reach: int) -> np.ndarray:
+        """For each cell, the best correlation of the ``moving`` edges under any shift up to ``reach``."""
+        fixed = self._edges[1]
         (height, width), best = fixed.shape[:2], np.array(-1, np.float32)
         moving = cv2.copyMakeBorder(moving, *[reach] * 4, cv2.BORDER_CONSTANT)
         energy, own = np.square(moving).sum(-1), _pooled(np.square(fixed).sum(-1)) + 0.01
@@ -103,6 +106,24 @@ class View:
     def displaced(self) -> np.ndarray:
         """The cells whose edges match clearly, but somewhere else."""
         return (self._best > _CLEAR) & (self._best > self.correlation + _BETTER)
+
+    @property
+    def only_thicker(self) -> bool:
+        """Whether the displaced edges are those of things that stay in place, but are thicker in one image.
+
+        So it is with a lesion that grew, a cell round its nucleus, or a hot body's glow. Widening all that is bright,
+        or all that is dark, then mends them. Of a thing that moved it mends one side at most.
+        """
+        if not self.displaced.any():
+            return False
+        image, weights = self._shared[0], self.weights * self.displaced
+        missing, mended = np.isnan(image), []
+        for sign, radius in product((1, -1), _RADII):
+            disc = cv2.getStructuringElement(cv2.MORPH_ELLIPSE, (2 * radius + 1,) * 2)
+            wider = cv2.dilate(np.nan_to_num(sign * image, nan=-np.inf), disc)
+            found = self._best_within(orientations(np.where(missing, image, wider)), 0)
+            mended.append((weights * (np.minimum(found, self._best) - self.correlation).clip(0)).sum())
+        return bool(max(mended) > _THICKER_SHARE * (weights * (self._best - self.correlation)).sum())
 
     def gain(self, better: np.ndarray) -> float:
         """The share of what the correlation lacks that a ``better`` one would add."""

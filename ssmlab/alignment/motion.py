@@ -28,7 +28,8 @@ _REDEEMING_AGREEMENT = 0.85
 def finish(pair: Pair, result: Alignment, network: Network | None, free: bool) -> Alignment:
     """Improve a result by the ``network`` if the images still disagree, and say where they do in the end.
 
-    The network is not called for a pair that agrees already, or whose pose is no better than chance.
+    The network is not called for a pair that agrees already, whose pose is no better than chance, or in which things
+    are only thicker on one side. That is what the images show, and no fault of the transform.
 
     Args:
         free: Whether every part was meant to be followed, so that much disagreement is a doubt.
@@ -36,15 +37,20 @@ def finish(pair: Pair, result: Alignment, network: Network | None, free: bool) -
     if pair.defect or not result.verdict.above_chance or not (view := View.of(pair, result.transform)):
         return result
     views = [view, *filter(None, [View.of(pair, result.transform, *_COARSE)])]
-    if network and (view.promise >= _WORTH_A_LOOK or any(one.regions() for one in views)):
+    apart = view.promise >= _WORTH_A_LOOK or any(one.regions() for one in views)
+    moved = apart and not _telling(views).only_thicker
+    if network and moved:
         transform = followed(pair, result.transform, network)
         after = [replace(one, transform=transform) for one in views]
         gain = view.gain(after[0].correlation)  # a part may be too small to raise it much, and still be plainly mended
         mended = (old.regions() and new.disagreement < old.disagreement / 3 for old, new in zip(views, after))
         if gain >= _WORTH_KEEPING or (gain > 0 and any(mended)):
             views, result = after, Alignment(transform, "deformable", _judged(after[0], result.verdict))
-    telling = next((one for one in views if one.regions()), views[0])
-    return replace(result, verdict=telling.told(result.verdict, free))
+    return replace(result, verdict=_telling(views).told(result.verdict, free and moved))
+
+
+def _telling(views: list[View]) -> View:
+    return next((view for view in views if view.regions()), views[0])
 
 
 def followed(pair: Pair, transform: Transform, network: Network) -> Transform:

@@ -62,6 +62,8 @@ def register(
 ) -> Alignment:
     """Register two images of one scene, which may come from different sensors.
 
+    This is ``ssmlab.register`` without its last step, so it neither follows nor reports parts that move on their own.
+
     Args:
         moving, fixed: ``(H, W)`` or ``(H, W, bands)``, of any size, type and range. NaN marks missing pixels.
         kind: Of the transform. By default it is the simplest that the evidence allows.

@@ -160,7 +160,7 @@ class Transform:
         """The field on the moving grid that brings the fixed image there."""
         if self.deformation is None:
             return _dense(lambda xs, ys: project(self.matrix, lattice(xs, ys)), self.moving_shape)
-        cells = [min(length, 512) for length in self.moving_shape]  # its own grid is no finer
+        cells = [min(length, 512) for length in self.moving_shape]  # as Newton's method is slow
         centres = cell_centres(self.moving_shape, cells)
         bend = self.to_fixed(centres) - project(self.matrix, centres)
         return _dense(

@@ -13,7 +13,7 @@ from ssmlab.alignment.motion import finish
 from ssmlab.alignment.no_data import frame
 from ssmlab.alignment.pair import Pair
 from ssmlab.alignment.transform import lattice
-from ssmlab.inference.registration.motion import WEIGHTS
+from ssmlab.inference.registration.motion import WEIGHTS, estimate_motion
 from ssmlab.store.model import read_model
 from tests.alignment_scenes import other_modality, scene
 from tests.commands import ssmlab
@@ -87,6 +87,16 @@ def test_the_network_is_not_asked_about_a_pair_that_agrees_or_is_unrelated():
     assert finish(Pair.of(other_modality(FIXED), FIXED), AS_THEY_LIE, network, True).verdict.regions == []
     unrelated = Alignment(AS_THEY_LIE.transform, "rigid", Verdict(False, 0.1, "chance", {"log_odds": 2}))
     assert finish(Pair.of(MOVING, FIXED), unrelated, network, True) is unrelated
+
+
+@pytest.mark.parametrize(("centres", "radii"), [([(80, 60)], (20, 16)), (lattice(*[np.r_[25:160:36]] * 2), (7, 10))])
+def test_things_that_are_only_thicker_in_one_image_are_neither_shrunk_nor_doubted(centres, radii):
+    """A lesion that grew, and nuclei in their cells. The second image has a missing border."""
+    distance = np.linalg.norm(lattice(*[np.arange(160)] * 2)[:, :, None] - np.reshape(centres, (-1, 2)), axis=-1).min(2)
+    images = [np.float32(scene() / scene().max() + 2 * (radius - distance).clip(0, 1)) for radius in radii]
+    images[1][:6] = np.nan
+    kept = finish(Pair.of(*images), AS_THEY_LIE, estimate_motion, True)
+    assert kept.transform is AS_THEY_LIE.transform and kept.verdict.trusted and kept.verdict.regions
 
 
 @pytest.mark.parametrize(("shift", "error"), [(5, 0.1), (-5, 9.0), (np.nan, np.nan)])
