@@ -8,11 +8,7 @@ of up to 21 px, camera noise of 2 to 12 of 255, and JPEG of quality 70 to 95; on
 """
 
 import argparse
-import resource
-import subprocess
-import sys
 import tempfile
-import time
 import warnings
 from collections.abc import Iterable, Iterator
 from pathlib import Path
@@ -24,6 +20,7 @@ from PIL import Image
 from skimage import filters, restoration
 
 import ssmlab
+from experiments.benchmarks.processes import run_ssmlab
 from ssmlab.data.restoration.degradations import Strengths, camera, exposure, noise
 from ssmlab.data.restoration.degradations.blur import shake_kernel, tremor_kernel
 from ssmlab.data.restoration.degradations.settings import as_bytes
@@ -108,11 +105,9 @@ def time_large() -> None:
     with tempfile.TemporaryDirectory() as folder:
         photo = shaken(sharp, tremor_kernel(60, random), random, (3, 3))[0]
         Image.fromarray(photo).save(Path(folder, "photo.jpg"), quality=95)
-        start, command = time.perf_counter(), [sys.executable, "-m", "ssmlab.cli", "restore", "deblur", "photo.jpg"]
-        subprocess.run([*command, "-o", "out"], cwd=folder, check=True)
-        seconds, usage = time.perf_counter() - start, resource.getrusage(resource.RUSAGE_CHILDREN)
+        usage = run_ssmlab("restore", "deblur", "photo.jpg", "-o", "out", folder=Path(folder))
         result = read_photo(Path(folder, "out", "photo.png")).pixels
-    print(f"12 MP: {seconds:.1f} s, {usage.ru_utime + usage.ru_stime:.1f} CPU s, {usage.ru_maxrss / 2**20:.2f} GiB")
+    print(f"12 MP: {usage.seconds:.1f} s, {usage.cpu_seconds:.1f} CPU s, {usage.peak_bytes / 2**30:.2f} GiB")
     print(f"from {psnr(photo, sharp):.2f} to {psnr(result, sharp):.2f} dB")
 
 
@@ -124,7 +119,7 @@ def main() -> None:
     parser.add_argument("--picture", type=Path)
     parser.add_argument("--large", action="store_true")
     options = parser.parse_args()
-    warnings.filterwarnings("ignore", ".*left as it is")
+    warnings.filterwarnings("ignore", ".*(left as it is|lessened at best)")
     for folder in options.pairs:
         report(folder.name, pairs(folder), not options.alone)
     for folder in options.shaken:

@@ -13,6 +13,10 @@ def normalised(kernel: Array) -> Array:
     return (kernel / total).astype(np.float32) if total > 0 else IDENTITY
 
 
+def convolved(image: Array, kernel: Array) -> Array:
+    return cv2.filter2D(image, -1, kernel[::-1, ::-1]).reshape(image.shape)
+
+
 def offsets(kernel: Array) -> Array:
     """``(2, n, n)``: each pixel's row and column, counted from the middle."""
     return np.indices(kernel.shape) - len(kernel) // 2

@@ -161,17 +161,17 @@ class Problem:
         self.data = self.transfer.conj() * fft.rfft2(predicted)
 
 
-def deconvolved(image: Array, blur: Blur, centred: bool = True) -> Array:
+def deconvolved(image: Array, blur: Blur) -> Array:
     """Deconvolve ``(H, W, 1 or 3)``: the brightness by total variation, and the colour by a Wiener filter.
 
     The weights follow the noise. They leave a little of it, with the texture, for a network to tell apart.
     """
     grey = luma(image)
-    result = Problem(grey, blur, centred).total_variation(_variation_weight(grey, blur))
+    result = Problem(grey, blur).total_variation(_variation_weight(grey, blur))
     if image.shape[2] == 1:
         return result[..., None]
     red, blue = (
-        Problem(plane, Blur(blur.kernel), centred).wiener(max(0.015, 2 * fit_noise(plane, blur.kernel)[1]))
+        Problem(plane, Blur(blur.kernel)).wiener(max(0.015, 2 * fit_noise(plane, blur.kernel)[1]))
         for plane in (image[..., 0] - grey, image[..., 2] - grey)
     )
     return cv2.merge([result + red, result - (_LUMA[0] * red + _LUMA[2] * blue) / _LUMA[1], result + blue])

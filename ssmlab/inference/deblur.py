@@ -1,7 +1,7 @@
 """Deconvolve a whole image before a network that was trained on deconvolved ones sees it."""
 
 import itertools
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from os import PathLike
 from pathlib import Path
 from typing import Any
@@ -17,6 +17,7 @@ from ssmlab.errors import UserError
 from ssmlab.inference.deblur_review import applied, as_trained, reviewed
 from ssmlab.io.images import read_planes
 
+NO_KERNEL = "its blur is lessened at best, because no shake or defocus was found that could be undone"
 LARGEST_PSF = 512  # pixels a side
 _LIGHT_WINDOW = 25  # pixels
 _PSF_REMEDY = "Give a bright spot or path on a dark ground."
@@ -48,14 +49,17 @@ class Deblurring:
     """Deblurs images one after another, and remembers what it found in them.
 
     Args:
-        takes_photo: Whether the network is a ``DeblurNet``, which sees the photo too, and removes blur by itself.
+        network: One from ``ssmlab.load`` that was trained on deconvolved images.
 
     Attributes:
+        takes_photo: Whether it is a ``DeblurNet``, which sees the photo too.
+        maps_blur: Whether its map of the blur was trained too. Only then may it overrule the deconvolution.
         psf: A kernel from ``read_psf``, to use in place of the estimate. Channels are then kept apart.
     """
 
-    def __init__(self, takes_photo: bool = False) -> None:
-        self.takes_photo = takes_photo
+    def __init__(self, network: Any) -> None:
+        self.takes_photo = getattr(network, "takes_photo", False)
+        self.maps_blur = self.takes_photo and bool(network.ssmlab_card.task_settings.get("blur_weight"))
         self.psf: np.ndarray | None = None
         self.start([])
 
@@ -72,7 +76,7 @@ class Deblurring:
         def on_device(images: Tensor) -> Tensor:
             return network(images.to(image.device))
 
-        if self.takes_photo and self.psf is None and found.reason != SMALL:
+        if self.maps_blur and self.psf is None and found.reason != SMALL:
             found = reviewed(on_device, photo, found)
         elif not found.reason:
             found = self._cleaned(on_device, photo, found)
@@ -80,10 +84,14 @@ class Deblurring:
         if found.reason:
             self._remark(f"left as it is, because {found.reason}")
             return image
-        left = float((found.trust < 0.25).mean())
-        partly = f"about {min(0.9, round(left, 1)):.0%} is left as it is, because it is sharp or cannot be helped"
-        self._remark(partly if left > 0.1 else "")
+        self._remark("; ".join(self._shortfalls(found)))
         return torch.from_numpy(found.image).permute(2, 0, 1)[None].to(image.device)
+
+    def _shortfalls(self, found: Deconvolution) -> Iterator[str]:
+        if (left := float((found.trust < 0.25).mean())) > 0.1:
+            yield f"about {min(0.9, round(left, 1)):.0%} is left as it is, because it is sharp or cannot be helped"
+        if self.psf is None and all(len(kernel) == 1 for row in found.kernels for kernel in row):
+            yield NO_KERNEL
 
     def _cleaned(self, network: Callable[[Tensor], Tensor], photo: np.ndarray, found: Deconvolution) -> Deconvolution:
         """With the network's change wherever the deconvolution is trusted."""

@@ -16,11 +16,13 @@ from ssmlab.deconvolution.solver import luma
 Network = Callable[[Tensor], Tensor]  # six channels to six, of any size
 _CELL = 8  # pixels
 _NEARBY = 10  # cells: the deviation of a neighbourhood
-# Each pair has the values at which none and all of the network's change is kept.
+# Each pair has the values at which a rule begins to count, and at which it counts wholly.
 _SIZES = (0.25, 0.4)  # of the blur, as the network gives them
 _SHARPER = (1.03, 1.1)  # the edges' gain in energy. Below that it only smooths, and may take a texture for noise
 _VISIBLE = (1.2 / 255) ** 2  # a neighbourhood's mean squared change
 _CONFIRMING = 0.5  # the least share of a kernel's size that the network must see in the photo alone
+_CONFIRMING_GAIN = 1.2  # or else the least gain in the edges' energy that it must make there
+_WHITE = (0.85, 0.95)  # its result at a peak that the deconvolution raised above white, for that to be kept
 _UNEVEN = (0.17, 0.23)  # deviations of the blur over the frame, over its size, from which one kernel is doubted
 _ABLE = (0.25, 0.45)  # the change that the network makes alone, over that with the deconvolution
 _MOST_ALONE = 0.7  # the share of its result for the photo alone, when both of those are reached
@@ -57,7 +59,8 @@ def _nearby(cells: Array) -> Array:
 def sees_motion(network: Network, photo: Array, found: Deconvolution) -> bool:
     """Whether the network, given the photo alone, sees the path that was estimated. Fibres can fool an estimate.
 
-    It cannot tell defocus from a soft scene, so a round kernel passes.
+    It cannot tell defocus from a soft scene, so a round kernel passes. A path with pauses leaves sharp ghosts, and
+    looks shorter than it is, so it also passes if the network sharpens the photo much.
     """
     used = [kernel for row in found.kernels for kernel in row if len(kernel) > 1]
     kernel, (across, along) = used[0], kernels.spreads(used[0])
@@ -65,8 +68,9 @@ def sees_motion(network: Network, photo: Array, found: Deconvolution) -> bool:
         return True
     scale = judging_scale(kernel)
     window = np.ascontiguousarray(Area(np.ascontiguousarray(luma(photo))).view(scale, kernels.IDENTITY))
-    seen = np.average(applied(network, window[..., None], window[..., None])[1][..., 0], weights=_edges(window))
-    return bool(seen > _CONFIRMING * np.log1p(scale * np.hypot(across, along)) / 2)
+    (result, blur), edges = applied(network, window[..., None], window[..., None]), _edges(window)
+    seen, size = np.average(blur[..., 0], weights=edges), np.log1p(scale * np.hypot(across, along)) / 2
+    return bool(seen > _CONFIRMING * size or _edges(result[..., 0]).sum() > _CONFIRMING_GAIN * edges.sum())
 
 
 def as_trained(photo: Array, found: Deconvolution) -> Array:
@@ -75,7 +79,7 @@ def as_trained(photo: Array, found: Deconvolution) -> Array:
     if kernels.length(kernel) <= _LONGEST_KNOWN:
         return photo
     shorter = kernels.resampled(kernel, _STAND_IN / kernels.length(kernel))
-    return cv2.filter2D(found.image.clip(0, 1), -1, shorter[::-1, ::-1]).reshape(photo.shape)
+    return kernels.convolved(found.image.clip(0, 1), shorter)
 
 
 def _unevenness(blur: Array, photo: Array) -> float:
@@ -96,14 +100,15 @@ def reviewed(network: Network, photo: Array, found: Deconvolution) -> Deconvolut
     if not found.reason and shown is photo and (uneven := np.interp(_unevenness(blur, photo), _UNEVEN, (0, 1))):
         alone = applied(network, photo, photo)[0]
         able = np.interp(_change(alone, photo).std() / (_change(result, photo).std() + 1e-9), _ABLE, (0, 1))
-        result = cv2.addWeighted(result, 1 - (share := _MOST_ALONE * uneven * able), alone, share, 0).reshape(
-            photo.shape
-        )
+        share = _MOST_ALONE * uneven * able
+        result = cv2.addWeighted(result, 1 - share, alone, share, 0).reshape(photo.shape)
         del alone
     trust = np.maximum(cv2.resize(_trust(result, photo, blur[..., 0]), photo.shape[1::-1])[..., None], found.trust)
     if not trust.any():
         return found
     del shown
+    peaks = found.image > 1  # the network saw them clipped, but an image's own highest value is no limit
+    result[peaks] += np.interp(result[peaks], _WHITE, (0, 1)) * (found.image[peaks] - photo[peaks].clip(min=1))
     result -= photo.clip(0, 1)
     result *= trust
     return Deconvolution(np.add(result, photo, out=result), trust, found.kernels)

@@ -96,7 +96,7 @@ class Restorer:
         if self.inputs.get("deconvolved"):
             from ssmlab.inference.deblur import Deblurring  # only now, as it brings much of SciPy
 
-            self.deblurring = Deblurring(getattr(network, "takes_photo", False))
+            self.deblurring = Deblurring(network)
 
     @property
     def _parallel(self) -> bool:

@@ -9,11 +9,21 @@ from pydantic import NonNegativeFloat, PositiveInt
 from torch import Tensor, nn
 
 from ssmlab.data.loading import Item
+from ssmlab.errors import UserError
 from ssmlab.losses.restoration import fourier_l1, log_error
 from ssmlab.tasks.evaluation import Evaluation
 from ssmlab.tasks.restoration import Restoration
 
 _PARTS = ("degraded", "photo", "clean", "blur")
+
+
+def _parts(batch: Item) -> list[Tensor]:
+    if "blur" not in batch:
+        raise UserError(
+            "This task needs the maps of the blur that data=moving_scenes has. "
+            "To train on pairs, give model=pretrained checkpoint=deblur data.deconvolve=true."
+        )
+    return [batch[key] for key in _PARTS]
 
 
 class SceneDeblurring(Restoration):
@@ -50,7 +60,7 @@ class SceneDeblurring(Restoration):
 
     def _echoed(self, batch: Item) -> Item:
         """A step's crops, all flipped alike. The blur's last two channels are a direction, which flips too."""
-        self._scenes = [*self._scenes, *torch.cat([batch[key] for key in _PARTS], 1).half()][-self.kept :]
+        self._scenes = [*self._scenes, *torch.cat(_parts(batch), 1).half()][-self.kept :]
         numbers = torch.randint(len(self._scenes), (self.crops,)).tolist()
         corners = torch.randint(max(1, batch["clean"].shape[-1] - self.crop + 1), (self.crops, 2)).tolist()
         crops = torch.stack(
@@ -64,16 +74,18 @@ class SceneDeblurring(Restoration):
         return dict(zip(_PARTS, crops.split(3, 1)))
 
     def loss_terms(self, batch: Item) -> dict[str, Tensor]:
-        (result, estimate), clean = self.network(self.network_input(batch)).split(3, 1), batch["clean"]
+        clean, blur = _parts(batch)[2:]
+        result, estimate = self.network(self.network_input(batch)).split(3, 1)
         terms = {
             "log_error": (self.psnr_weight, log_error(result, clean, self.epsilon)),
             "fourier": (self.fourier_weight, fourier_l1(result, clean)),
-            "blur": (self.blur_weight, F.mse_loss(estimate, batch["blur"])),
+            "blur": (self.blur_weight, F.mse_loss(estimate, blur)),
         }
         return self.weighted(terms, result, clean)
 
     def notes(self) -> list[str]:
-        return [f"each step took {self.crops} crops of {self.crop} px from the latest {self.kept} scenes"]
+        steps = f"each training step took {self.crops} crops of {self.crop} px from the latest {self.kept} scenes"
+        return [*super().notes(), steps, "on such scenes PSNR stops at 50 dB"]
 
     def evaluate(self, item: Item, testing: bool) -> Evaluation:
         """On synthetic scenes PSNR stops at 50 dB, or those that were sharp already would decide the mean."""

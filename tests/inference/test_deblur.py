@@ -1,4 +1,3 @@
-import warnings
 from pathlib import Path
 
 import cv2
@@ -6,6 +5,7 @@ import numpy as np
 import pytest
 import skimage.data
 import tifffile
+import torch
 from PIL import Image
 
 import ssmlab
@@ -17,6 +17,7 @@ from ssmlab.deconvolution import kernels, pipeline, regions
 from ssmlab.deconvolution.judge import judge
 from ssmlab.deconvolution.solver import DEVELOPED, LINEAR, Blur
 from ssmlab.errors import UserError
+from ssmlab.inference.deblur import NO_KERNEL
 from ssmlab.inference.deblur_review import sees_motion
 from ssmlab.io.images import to_float, to_tensor
 from ssmlab.scoring.protocols import score
@@ -65,7 +66,7 @@ def test_a_subject_that_moved_is_sharpened_and_its_still_background_is_not_harme
         as_bytes(x[..., :3] + (1 - x[..., 3:]) * background)
         for x in (exposed(np.dstack([sharp * opacity, opacity]), kernel, 1) for kernel in (line, kernels.IDENTITY))
     )
-    with warnings.catch_warnings(action="ignore"):
+    with pytest.warns(UserWarning, match=NO_KERNEL):
         result = ssmlab.restore(photo, "deblur")
     assert psnr(result, still) > psnr(photo, still) + 1
     assert score(to_float(result[:, 130:]), to_float(still[:, 130:]), "gaussian").psnr > 38
@@ -75,6 +76,27 @@ def test_a_path_that_the_network_cannot_see_in_the_photo_is_refused():
     network = ssmlab.load("deblur").requires_grad_(False)
     for photo, seen in ((to_float(SHAKEN), True), (to_float(SHARP), False)):
         assert sees_motion(network, photo, pipeline.left(photo, "")._replace(kernels=[[KERNEL]])) == seen
+
+
+def test_a_path_with_pauses_is_not_refused_for_its_sharp_ghosts():
+    kernel = tremor_kernel(13, np.random.default_rng(5))
+    photo = to_float(as_bytes(exposed(to_float(skimage.data.stereo_motorcycle()[0][100:292, 250:442]), kernel, 2.2)))
+    network = ssmlab.load("deblur").requires_grad_(False)
+    assert sees_motion(network, photo, pipeline.left(photo, "")._replace(kernels=[[kernel]]))
+
+
+def test_a_peak_may_rise_above_the_highest_value_of_measured_light():
+    sharp = 0.4 * to_float(SHARP)[..., 1]
+    sharp[30:45, 140:155] += 2 * spot(15)
+    counts = 5000 + 700 * kernels.convolved(sharp, KERNEL)
+    assert ssmlab.restore(counts, "deblur").max() - 5000 > 1.4 * (counts.max() - 5000)
+
+
+def test_a_network_that_never_learnt_to_map_blur_cannot_overrule_the_deconvolution():
+    network = ssmlab.load("deblur").requires_grad_(False)
+    network.ssmlab_card = network.ssmlab_card.model_copy(update={"task_settings": {}})
+    network.register_forward_hook(lambda module, inputs, output: torch.cat([output[:, :3], 0 * output[:, 3:]], 1))
+    assert psnr(ssmlab.restore(SHAKEN, network)) > psnr(SHAKEN) + 3
 
 
 def test_python_warns_of_a_photo_that_it_leaves():
@@ -201,6 +223,16 @@ def test_other_models_refuse_the_options_of_deblurring():
 def test_the_network_is_never_used_without_its_deconvolution():
     assert "deconvolution" in refusal(command, "export", "deblur", "-o", "a.onnx")
     assert "data.deconvolve=true" in refusal(run, "mode=test", "checkpoint=deblur", "data=photos")
+
+
+def test_on_pairs_the_network_is_scored_and_its_own_task_names_the_way_to_train():
+    for index, split in enumerate(("train", "val", "test")):
+        save(Path(f"pairs/{split}/input/a{index}.png"), picture(index, 32, 32) // 2)
+        save(Path(f"pairs/{split}/target/a{index}.png"), picture(index, 32, 32))
+    pairs = ["data=pairs", "data.root=pairs", "data.deconvolve=true", "data.cache_dir=cache", SHORT[1]]
+    run("mode=test", "checkpoint=deblur", *pairs, "test.pictures=0", "run_dir=run")
+    assert np.isfinite(metrics("run")["test/psnr"])
+    assert "model=pretrained" in refusal(run, "model=deblur_net", *TINY, *pairs, "data.crop=16", SHORT[0])
 
 
 def test_the_weights_are_small():

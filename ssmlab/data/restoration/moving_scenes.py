@@ -17,6 +17,7 @@ from ssmlab.data.restoration.degradations.settings import Image, Random, log_uni
 from ssmlab.data.restoration.shaken import ShakenPhotos, distorted, misjudged
 from ssmlab.data.sampling import seeded
 from ssmlab.deconvolution.estimation import improved
+from ssmlab.deconvolution.kernels import convolved
 from ssmlab.deconvolution.pipeline import softened
 from ssmlab.deconvolution.solver import DEVELOPED, LINEAR, Blur, deconvolved, deconvolved_by_channel, luma
 from ssmlab.io.images import to_tensor
@@ -77,7 +78,7 @@ class MovingScenes(ShakenPhotos):
             kernel = (
                 exposure.gaussian_kernel(5, random) if round_psf else exposure.random_kernel(self.blur_length, random)
             )
-            exposed, blur = _convolved(light, kernel), np.tile(layers.described_kernel(kernel), (side, side, 1))
+            exposed, blur = convolved(light, kernel), np.tile(layers.described_kernel(kernel), (side, side, 1))
         else:
             scene, kernel = self._layers(light, split, gamma, kind == "motion", random)
             exposed, light, blur = layers.photographed(scene, random)
@@ -111,7 +112,7 @@ class MovingScenes(ShakenPhotos):
         kernel = exposure.random_kernel(self.blur_length // 2, random)
         if random.random() < (0.1 if moving else 0.5):
             kernel = disc_kernel(log_uniform((1.2, 12), random))
-            background = _convolved(background, kernel)
+            background = convolved(background, kernel)
         scene = [Layer(background, camera if moving and (not count or random.random() < 0.8) else None)]
         for _ in range(count):
             opacity, way = layers.random_outline(side, random), random.random()
@@ -151,10 +152,6 @@ def _light(scene: Image, gamma: float, random: Random) -> Image:
             cv2.circle(lamps, place, int(random.integers(4)), colour.tolist(), -1)
         light += smoothed(lamps, 0.6)
     return light
-
-
-def _convolved(light: Image, kernel: np.ndarray) -> Image:
-    return cv2.filter2D(light, -1, kernel[::-1, ::-1])
 
 
 def _deconvolution(shot: Shot, random: Random) -> tuple[Image, Image]:

@@ -39,7 +39,7 @@ def as_scene(photo: Image, random: Random) -> Image:
 
 def exposed(scene: Image, kernel: np.ndarray, gamma: float) -> Image:
     """Blur the scene's light, clip it, and apply the tone curve."""
-    return cv2.filter2D(scene**gamma, -1, kernel[::-1, ::-1]).reshape(scene.shape).clip(0, 1) ** (1 / gamma)
+    return kernels.convolved(scene**gamma, kernel).clip(0, 1) ** (1 / gamma)
 
 
 def recorded(image: Image, random: Random) -> Image:
