@@ -92,8 +92,8 @@ def random_outline(side: int, random: Random) -> Image:
     kind, mask = random.integers(4), np.zeros((2 * side, 2 * side), np.uint8)
     points = (random.uniform(0.3, 1.7, 2) * side + random.normal(0, 0.5 * side, (6, 2))).astype(np.int32)
     if kind == 0:
-        hills = smooth_noise(2 * side, random.integers(3, 7), 1, random)
-        hills += random.uniform(0, 0.3) * smooth_noise(2 * side, random.integers(10, 40), 1, random)
+        hills = smooth_noise(2 * side, int(random.integers(3, 7)), 1, random)
+        hills += random.uniform(0, 0.3) * smooth_noise(2 * side, int(random.integers(10, 40)), 1, random)
         mask[hills[..., 0] > random.uniform(0, 0.9)] = 255
     elif kind == 1:
         for start, end in zip(points.tolist(), points[1 : random.integers(2, 7)].tolist()):
