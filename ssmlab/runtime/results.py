@@ -43,9 +43,9 @@ def write_results(plan: Plan, folder: RunFolder, record: Record, device: torch.d
             keys = [key for key in {k: None for row in history for k in row} if key != "step" and "/input_" not in key]
             write_file(folder.curves, plot_curves({record.name: [history]}, keys))
     _measure_cost(task, record, device)
-    if isinstance(task, Restoration) and table.panels and task.example_inputs():
+    first = [table.panels[i] for i in range(min(table.pictured, _FIELD_IMAGES)) if table.panels.get(i)]
+    if isinstance(task, Restoration) and first and task.example_inputs():
         with _optional("the receptive field"):
-            first = [table.panels[i] for i in range(min(table.pictured, _FIELD_IMAGES)) if i in table.panels]
             inputs = centre_crops([to_tensor(next(iter(panels.values()))) for panels in first])
             folder.write_receptive_field(effective_receptive_field(task.network, inputs.to(device)).cpu().numpy())
     if not plan.training and isinstance(plan.data, RestorationData) and isinstance(task, Restoration):
