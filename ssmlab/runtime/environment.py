@@ -32,7 +32,7 @@ def describe_device(device: torch.device) -> str:
 
 def describe_start(device: torch.device, ranks: int) -> dict[str, Any]:
     return {
-        "time": datetime.now(UTC).isoformat(timespec="seconds"),
+        "time": datetime.now(UTC).isoformat(timespec="microseconds"),  # it orders the rows of a report
         "device": describe_device(device),
         "ranks": ranks,
         "scan": scan_backend(device),

@@ -68,7 +68,7 @@ def unrecorded_edits(record: Record, plan: Plan) -> list[Path]:
     """Return the user's files that were saved after the start of a run that kept no record of them."""
     if record.has_code or not record.starts:
         return []
-    began = datetime.fromisoformat(record.starts[0]["time"]).timestamp() + 1  # it is rounded down to a second
+    began = datetime.fromisoformat(record.starts[0]["time"]).timestamp() + 1  # such runs gave whole seconds
     return [source.path for source in plan.code.values() if source.path.stat().st_mtime > began]
 
 
